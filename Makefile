@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+.PHONY: install demo test test-all test-external lint constraints
+
+install: $(VENV)/installed
+
+demo: $(VENV)/installed
+	$(BIN)/jaxrl train language/grpo
+
+test: $(VENV)/installed-test
+	$(PYTEST) --ignore tests/external -m "not slow"
+
+test-all: $(VENV)/installed-test
+	$(PYTEST) --ignore tests/external
+
+test-external: $(VENV)/installed-dev
+	$(INSTALL) torch==2.13.0
+	$(PYTEST) -rs tests/external
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Keeps the pins that still fit pyproject.toml. Delete the file first to take the newest.
+constraints: $(VENV)/installed-dev
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-annotate \
+		--custom-compile-command "make constraints" -o constraints.txt pyproject.toml
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jaxrl needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing jaxrl in $(VENV). This takes a minute or two."
+	$(INSTALL) -e .
+	@touch $@
+
+$(VENV)/installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e ".[$*]"
+	@touch $@ $(VENV)/installed

@@ -1,0 +1,102 @@
+"""Times whole GRPO steps of TRL and of jaxrl in turn, and ends with a JSON line of ratios.
+
+    .venv/bin/python benchmarks/language.py
+
+TRL is installed in an environment of its own, and tried at several micro-batch sizes. We are
+compared with the fastest of them for speed, and with the leanest of them for memory.
+Run it on an idle machine. On 2 cores it takes about a quarter of an hour.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from jaxrl.run.cache import cache_folder
+
+HERE = Path(__file__).parent
+PEER = ("torch==2.13.0", "trl==1.20.0", "transformers==5.27.1")
+
+
+class Shape(NamedTuple):
+    prompt_tokens: int
+    new_tokens: int
+    trl_micro_batches: tuple[int, ...]
+
+
+class Result(NamedTuple):
+    seconds: float
+    gib: float
+
+
+SHAPES = {"main": Shape(64, 32, (4, 8, 16, 32)), "long": Shape(32, 128, (4, 8))}
+
+
+def peer_python(folder: Path) -> Path:
+    python, receipt = folder / "bin" / "python", folder / "installed.txt"
+    if not receipt.exists() or receipt.read_text() != str(PEER):
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        for packages in (PEER[:1], PEER):  # torch first, so that nothing else chooses its build
+            subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
+        receipt.write_text(str(PEER))
+    return python
+
+
+def measure(python: str | Path, trainer: str, shape: Shape, steps: int, *flags: str) -> Result:
+    """The median step, and the peak memory of the trainer together with its workers."""
+    sizes = [f"--prompt-tokens={shape.prompt_tokens}", f"--new-tokens={shape.new_tokens}"]
+    command = [python, HERE / f"language_{trainer}.py", *sizes, f"--steps={steps}", *flags]
+    offline = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1", "JAX_PLATFORMS": "cpu"}
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
+        process, workers = psutil.Popen(command, stdout=out, stderr=log, env=offline), 0
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                # A child that is only just forked still shows its parent's memory.
+                children = [c for c in process.children(True) if c.cmdline() != process.cmdline()]
+                workers = max(workers, sum(child.memory_info().rss for child in children))
+            time.sleep(0.5)
+        out.seek(0)
+        log.seek(0)
+        if process.returncode:
+            sys.exit(f"{trainer} failed:\n{log.read()[-4000:]}")
+        report = json.loads(out.readlines()[-1])
+    result = Result(statistics.median(report["steps"]), report["peak_gib"] + workers / 2**30)
+    each = ", ".join(f"{seconds:.1f}" for seconds in report["steps"])
+    print(
+        f"{shape.prompt_tokens}+{shape.new_tokens} tokens, {report['version']} {' '.join(flags)}: "
+        f"{result.seconds:.1f} s a step ({each}; first {report['first_step']:.1f}), "
+        f"{result.gib:.2f} GiB",
+        flush=True,
+    )
+    return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--steps", type=int, default=3, help="timed steps, after one to warm up")
+    parser.add_argument("--env", type=Path, default=cache_folder() / "peers" / "trl")
+    args = parser.parse_args()
+    python, ratios = peer_python(args.env), {}
+    for name, shape in SHAPES.items():
+        theirs = [
+            measure(python, "trl", shape, args.steps, f"--micro-batch={size}")
+            for size in shape.trl_micro_batches
+        ]
+        ours = measure(sys.executable, "jaxrl", shape, args.steps, "--micro-batch=32", "--remat")
+        suffix = "" if name == "main" else f"_{name}"
+        ratios[f"trl_speed{suffix}"] = min(result.seconds for result in theirs) / ours.seconds
+        ratios[f"trl_memory{suffix}"] = ours.gib / min(result.gib for result in theirs)
+    print(json.dumps({name: round(ratio, 3) for name, ratio in ratios.items()}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""Reinforcement-learning research in JAX. Exports are lazy, so importing this is instant."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxrl import kernels, language, models, ops, schedules, tasks
+    from jaxrl.configs import load_config
+    from jaxrl.errors import UserError
+    from jaxrl.run.config import new_config
+    from jaxrl.run.driver import train
+    from jaxrl.run.parts import part
+    from jaxrl.run.results import Run, open_run
+
+__version__ = "0.1.0"
+__all__ = [
+    "Run",
+    "UserError",
+    "kernels",
+    "language",
+    "load_config",
+    "models",
+    "new_config",
+    "open_run",
+    "ops",
+    "part",
+    "schedules",
+    "tasks",
+    "train",
+]
+
+_HOMES = {
+    "Run": "run.results",
+    "UserError": "errors",
+    "load_config": "configs",
+    "new_config": "run.config",
+    "open_run": "run.results",
+    "part": "run.parts",
+    "train": "run.driver",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"jaxrl.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"jaxrl.{name}")
+    raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

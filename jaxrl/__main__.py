@@ -1,0 +1,5 @@
+import sys
+
+from jaxrl.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,130 @@
+"""Parses the command line. Commands import what they need, so that `--help` answers at once."""
+
+import argparse
+import ast
+import json
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import jaxrl
+from jaxrl import configs
+from jaxrl.cli import summary
+from jaxrl.errors import UserError
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+_FLAG = "--config."
+_OVERRIDES = "Change any option with --config.NAME=VALUE; `jaxrl show CONFIG` lists them."
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    logger, handler = logging.getLogger("jaxrl"), logging.StreamHandler()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        rest, overrides = _split(sys.argv[1:] if argv is None else argv)
+        args = _parser().parse_args(rest, argparse.Namespace(overrides=overrides))
+        if overrides and args.command in (_list, _export):
+            raise UserError(f"This command takes no {_FLAG} flags.")
+        args.command(args)
+    except BrokenPipeError:  # as in `jaxrl show CONFIG | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (UserError, OSError) as error:
+        print(f"jaxrl: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt as interrupt:
+        print(str(interrupt) or "\nInterrupted.", file=sys.stderr)
+        return 128 + getattr(interrupt, "number", signal.SIGINT)
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True
+    return 0
+
+
+def _split(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Takes out the `--config.` flags, each with its value after an `=` or a space."""
+    waiting, rest, overrides = list(argv), [], {}
+    while waiting:
+        if not (word := waiting.pop(0)).startswith(_FLAG):
+            rest.append(word)
+            continue
+        name, equals, value = word.removeprefix(_FLAG).partition("=")
+        if not equals and (not waiting or waiting[0].startswith("--")):
+            raise UserError(f"{word} needs a value, as in {word}=VALUE.")
+        overrides[name] = value if equals else waiting.pop(0)
+    return rest, overrides
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("jaxrl", description="Reinforcement-learning research in JAX.")
+    parser.add_argument("--version", action="version", version=jaxrl.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    made = {}
+    for fn in (_list, _show, _train, _eval, _export):
+        name = fn.__name__.lstrip("_")
+        epilog = _OVERRIDES if fn in (_show, _train, _eval) else None
+        made[name] = commands.add_parser(
+            name, help=fn.__doc__, description=fn.__doc__, epilog=epilog
+        )
+        made[name].set_defaults(command=fn)
+    for name in ("show", "train"):
+        made[name].add_argument("config", help="a bundled name or a file, with an optional :scale")
+    made["train"].add_argument("--workdir", help="the run folder (default: runs/CONFIG)")
+    for name in ("eval", "export"):
+        made[name].add_argument("run", help="a run folder")
+        made[name].add_argument("--step", type=int, help="a saved step (default: the newest)")
+    made["eval"].add_argument("--json", action="store_true", help="print one JSON object")
+    made["export"].add_argument("out", help="a new or empty folder")
+    return parser
+
+
+def _config(args: argparse.Namespace) -> "ConfigDict":
+    from jaxrl.run.overrides import override
+
+    return override(configs.load_config(args.config), args.overrides)
+
+
+def _list(args: argparse.Namespace) -> None:
+    """List the bundled configs."""
+    for name, file in configs.bundled().items():
+        headline = (ast.get_docstring(ast.parse(file.read_bytes())) or "").partition("\n")[0]
+        print(f"{name:24}{headline}")
+
+
+def _show(args: argparse.Namespace) -> None:
+    """Print a config as JSON, with every default filled in."""
+    from jaxrl.run import config, saved_config
+
+    checked = config.check(_config(args))
+    checked.experiment()  # which refuses options that cannot go together
+    print(json.dumps(saved_config.describe(checked)[0], indent=2))
+
+
+def _train(args: argparse.Namespace) -> None:
+    """Train a config. The same command again resumes."""
+    from jaxrl.analysis.curves import save_curves
+
+    name = Path(args.config).name.replace(".py", "").replace(":", "-")
+    run = jaxrl.train(_config(args), args.workdir or Path("runs", name))
+    picture = run.path / "curves.png"
+    print(summary.of_training(run, picture if save_curves(run, picture) else None, args))
+
+
+def _eval(args: argparse.Namespace) -> None:
+    """Evaluate a run on held-out problems, with pass@k up to --config.eval_samples."""
+    metrics = jaxrl.open_run(args.run).evaluate(step=args.step, overrides=args.overrides)
+    if len(metrics) == 1:
+        raise UserError("There is nothing to evaluate on: no problem is held out.")
+    print(json.dumps(metrics) if args.json else summary.of_metrics(metrics))
+
+
+def _export(args: argparse.Namespace) -> None:
+    """Write a run's model as a Hugging Face folder."""
+    print(f"Wrote {jaxrl.open_run(args.run).export(args.out, step=args.step)}")

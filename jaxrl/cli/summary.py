@@ -1,0 +1,86 @@
+"""What the command line prints about a run."""
+
+import argparse
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxrl.run.results import Run
+
+_ROWS = {
+    "eval/success": ("success (right and stopped)", ".1%"),
+    "eval/accuracy": ("answer right", ".1%"),
+    "eval/stopped": ("stopped cleanly", ".1%"),
+    "eval/accuracy_when_stopped": ("right, of those that stopped", ".1%"),
+    "eval/reward": ("reward", ".3f"),
+    "eval/loss": ("loss", ".3f"),
+}
+
+
+def of_training(run: "Run", picture: Path | None, args: argparse.Namespace) -> str:
+    lines = [*_before_and_after(run), *_samples(run), ""]
+    if picture:
+        lines += [f"Learning curves: {_short(picture)}", ""]
+    return "\n".join([*lines, "Next:", *(f"  {command}" for command in _next(run, args))])
+
+
+def of_metrics(metrics: Mapping[str, Any]) -> str:
+    width = max(map(len, metrics)) + 2
+    forms = {name: "d" if isinstance(value, int) else ".4f" for name, value in metrics.items()}
+    return "\n".join(f"{k:{width}}{_number(v, forms[k])}" for k, v in metrics.items())
+
+
+def _before_and_after(run: "Run") -> Iterator[str]:
+    if evaluated := [line for line in run.metrics if "eval/problems" in line]:
+        first, last = evaluated[0], evaluated[-1]
+        title = f"Held out: {last['eval/problems']} problems x {run.config['eval_samples']} samples"
+        yield f"\n{title:40}{'before':>8}{'after':>8}"
+        for key, (label, form) in _ROWS.items():
+            if key in last:
+                yield f"  {label:38}{_number(first.get(key), form):>8}{_number(last[key], form):>8}"
+
+
+def _samples(run: "Run") -> Iterator[str]:
+    held_out = [sample for sample in run.samples if sample["split"] == "eval"]
+    ends = {"before": 0, "after": held_out[-1]["step"] if held_out else 0}
+    columns = ([s for s in held_out if s["step"] == step][:2] for step in ends.values())
+    for pair in zip(*columns, strict=False):
+        prompt = pair[0]["prompt"]
+        yield f"\n{_line(prompt if isinstance(prompt, str) else prompt[-1]['content'])}"
+        for when, sample in zip(ends, pair, strict=True):
+            notes = [{1: "right", 0: "wrong"}.get(sample.get("correct"), "")]
+            notes = [note for note in [*notes, "" if sample["stopped"] else "cut off"] if note]
+            verdict = f"  [{', '.join(notes)}]" if notes else ""
+            yield f"  {when + ':':8}{_line(sample['completion'])}{verdict}"
+
+
+def _next(run: "Run", args: argparse.Namespace) -> Iterator[str]:
+    on_path = shutil.which("jaxrl") == sys.argv[0] or Path(sys.argv[0]).name != "jaxrl"
+    command, folder = "jaxrl" if on_path else _short(Path(sys.argv[0])), _short(run.path)
+    yield shlex.join([command, "eval", folder, "--config.eval_samples=8"])
+    yield shlex.join([command, "export", folder, f"{folder}-model"])
+    other = {"seed": run.config["seed"] + 1}
+    flags = [f"--config.{name}={value}" for name, value in (args.overrides | other).items()]
+    yield shlex.join(
+        [command, "train", args.config, f"--workdir={folder}-seed{other['seed']}", *flags]
+    )
+    yield shlex.join([command, "list"])
+
+
+def _number(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)
+
+
+def _line(text: str, width: int = 120) -> str:
+    """Model text on one line, with nothing in it that a terminal would obey."""
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return shown if len(shown) <= width else f"{shown[: width // 2]} ... {shown[-width // 2 :]}"
+
+
+def _short(path: Path) -> str:
+    return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)

@@ -1,0 +1,75 @@
+"""What is logged about a batch."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxrl.language.batch import Batch
+from jaxrl.ops import divergences
+
+
+def in_varied_group(reward: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """`[sequence]`: whether the scored rewards of its group differ."""
+    highest, lowest = np.full((2, len(group)), np.nan)
+    np.fmax.at(highest, group, reward)
+    np.fmin.at(lowest, group, reward)
+    return (highest > lowest)[group]
+
+
+def mean(values: np.ndarray) -> float:
+    """Of the values that are not NaN, and NaN if there are none."""
+    known = values[~np.isnan(values)]
+    return float(known.mean(dtype=np.float64)) if known.size else np.nan
+
+
+def of_rewards(batch: Batch) -> dict[str, float]:
+    means = {name: mean(batch[name]) for name in batch if name.split("/")[0] == "reward"}
+    return means | {"unscored": float(np.isnan(batch.reward).mean())}
+
+
+def of_samples(batch: Batch) -> dict[str, float]:
+    first_of_group = np.unique(batch.group, return_index=True)[1]
+    return of_rewards(batch) | {
+        "length": mean(batch.length),
+        "truncated": mean(~batch.stopped),
+        "equal_reward_groups": mean(~in_varied_group(batch.reward, batch.group)[first_of_group]),
+    }
+
+
+def of_tokens(batch: Batch) -> dict[str, float]:
+    """Compares the learner before its update with the sampler and, if it was run, the reference."""
+    real = np.arange(batch.mask.shape[1]) < batch.length[:, None]
+    log_ratio = (batch.sampler_logprob - batch.old_logprob)[real]
+    error = np.abs(np.expm1(-log_ratio))
+    metrics = {
+        "entropy": mean(batch.old_entropy[real]),
+        "mismatch": mean(error),
+        "mismatch_max": float(error.max()),
+    }
+    if "reference_logprob" in batch:
+        estimate = divergences.k3(batch.old_logprob - batch.reference_logprob)
+        metrics["kl"] = mean(np.asarray(estimate)[real])
+    return metrics
+
+
+def records(batch: Batch, rows: Any, split: str) -> list[dict[str, Any]]:
+    """Lines for `samples.jsonl`."""
+    shown = [name for name in batch if name.split("/")[0] in ("reward", "correct")]
+    return [
+        {
+            "split": split,
+            "prompt": batch.problem[row].prompt,
+            "answer": batch.problem[row].columns.get("answer"),
+            "completion": batch.completion[row],
+            "stopped": bool(batch.stopped[row]),
+        }
+        | {name: None if np.isnan(batch[name][row]) else float(batch[name][row]) for name in shown}
+        for row in rows
+    ]
+
+
+def dump(batch: Batch) -> dict[str, np.ndarray]:
+    """Every column as an array that loads without pickle."""
+    arrays = {name: column for name, column in batch.items() if column.dtype != object}
+    prompts = np.array([str(problem.prompt) for problem in batch.problem])
+    return arrays | {"prompt_text": prompts, "completion": batch.completion.astype(str)}

@@ -1,0 +1,49 @@
+"""Held-out metrics. Being right and stopping are kept apart, since models learn to stop first."""
+
+import numpy as np
+
+from jaxrl.language import diagnostics
+from jaxrl.language.batch import Batch
+from jaxrl.language.context import samples_of
+from jaxrl.ops.pass_rates import pass_at_k
+from jaxrl.tasks.answers import gives_answer
+from jaxrl.tasks.scoring import Scorer, is_checkable
+
+
+def judge(batch: Batch, checker: Scorer) -> Batch:
+    """Adds `correct`, NaN where the check failed, if the task can tell for every problem."""
+    if not all(map(is_checkable, batch.problem)):
+        return batch
+    return batch.replace(correct=checker(samples_of(batch))[0])
+
+
+def summarise(batch: Batch, samples: int) -> dict[str, float]:
+    """Of a batch with `samples` adjacent rows for each problem."""
+    metrics = {
+        "problems": len(batch.group) // samples,
+        "stopped": diagnostics.mean(batch.stopped),
+        "length": diagnostics.mean(batch.length),
+    }
+    if "reward" in batch:
+        metrics |= diagnostics.of_rewards(batch)
+    if "correct" not in batch:
+        return metrics
+    right = batch.correct == 1
+    success = right & batch.stopped
+    metrics |= {
+        "success": diagnostics.mean(success),
+        "accuracy": diagnostics.mean(right),
+        "accuracy_when_stopped": diagnostics.mean(right[batch.stopped]),
+        "unchecked": diagnostics.mean(np.isnan(batch.correct)),
+    }
+    if all(problem.verify is None for problem in batch.problem):
+        pairs = zip(batch.completion, batch.problem, strict=True)
+        answered = [gives_answer(text, problem.columns["answer"]) for text, problem in pairs]
+        metrics["answered"] = diagnostics.mean(np.array(answered))
+    for k in sorted({2**power for power in range(samples.bit_length())} | {samples}):
+        metrics[f"pass@{k}"] = float(pass_at_k(success.reshape(-1, samples), k).mean())
+    tasks = np.array([problem.task for problem in batch.problem])
+    by_task = {
+        task: diagnostics.mean(success[tasks == task]) for task in sorted(set(tasks)) if task
+    }
+    return metrics | {f"success/{task}": value for task, value in by_task.items()}

@@ -1,0 +1,273 @@
+"""What reinforcement and supervised training share: a model, a task, a learner and evaluation."""
+
+import abc
+import copy
+import dataclasses
+import functools
+import hashlib
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxrl.errors import UserError
+from jaxrl.language import diagnostics, evaluation, learner, objectives, sampler
+from jaxrl.language.batch import Batch, new_batch
+from jaxrl.language.context import Context, Ledger, Tools
+from jaxrl.language.encoder import Encoder
+from jaxrl.language.layout import Layout
+from jaxrl.language.learner import Learner, Trainable
+from jaxrl.language.policy import Policy, Weights
+from jaxrl.models import adapters, sources
+from jaxrl.models.language_model import LanguageModel
+from jaxrl.run.experiment import Metrics, Program, State
+from jaxrl.run.parts import Coefficient, Count, Natural, NonNegative, Part, Positive, Slot
+from jaxrl.tasks import rewards
+from jaxrl.tasks.catalogue import TaskPart
+from jaxrl.tasks.problems import Problem, Task
+from jaxrl.tasks.rows import as_task
+from jaxrl.tasks.scoring import Scorer
+from jaxrl.tasks.workers import Workers
+
+logger = logging.getLogger(__name__)
+
+Objective = Annotated[Part, Slot(objectives.__name__, inputs=("batch",))]
+Optimizer = Annotated[Part, Slot(optax.__name__, annotations={"learning_rate": Coefficient})]
+Adapter = Annotated[Part, Slot(adapters.__name__)]
+_MODEL, _ADAPTERS, _DATA, _STEPS = range(4)  # the random streams that a run's key is folded into
+_CHECKED_EARLY = 64  # problems
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class LanguageExperiment(abc.ABC):
+    """Its fields are config options; docs/language.md explains each."""
+
+    model: sources.Model
+    task: TaskPart
+    optimizer: Optimizer
+    max_grad_norm: Positive | None = 1.0
+    lora: Adapter | None = None
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    remat: bool = False
+    prompts: Count = 8
+    micro_batch: Count | None = 8
+    sample_batch: Count = 256
+    max_prompt_tokens: Count = 1024
+    max_new_tokens: Count = 256
+    eval_problems: Natural = 128
+    eval_samples: Count = 1
+    eval_temperature: NonNegative | None = None
+    reward_timeout: Positive = 10.0
+    reward_workers: Count | None = None
+    saved_samples: Natural = 4
+
+    free_to_change: ClassVar[tuple[str, ...]] = (
+        *("remat", "micro_batch", "sample_batch", "max_prompt_tokens"),
+        *("reward_timeout", "reward_workers", "saved_samples", "dump_every"),
+    )
+
+    @abc.abstractmethod
+    def step(self, state: State) -> tuple[State, Metrics]: ...
+
+    @property
+    @abc.abstractmethod
+    def _objectives(self) -> Sequence[Part]: ...
+
+    @property
+    def _needs_reference(self) -> bool:
+        return False
+
+    def init(self, key: jax.Array) -> State:
+        self._check(self._task.longest(_CHECKED_EARLY) or self._task.held_out(1))
+        trainable = self._learner.init(self._starting_weights(key))
+        return State({"key": key, "policy": trainable}, {"step": 0, "task": None, "parts": {}})
+
+    def abstract_arrays(self) -> dict[str, Any]:
+        def arrays(key: jax.Array) -> dict[str, Any]:
+            return {"key": key, "policy": self._learner.init(self._trained(key, self._shapes))}
+
+        return jax.eval_shape(arrays, jax.random.key(0))
+
+    def evaluate(self, state: State, key: jax.Array) -> Metrics:
+        if not self._held_out:
+            return {}
+        plain = dataclasses.replace(self._tools.sampler, logit_transform=None)
+        models = {"policy": self._weights(state)}
+        tools = dataclasses.replace(self._tools, sampler=plain)
+        context = Context(tools, models, key, state.records["step"], Ledger())
+        batch = context.sample(
+            self._held_out, group_size=self.eval_samples, temperature=self.eval_temperature
+        )
+        batch = evaluation.judge(context.reward(batch) if tools.rewards else batch, self._checker)
+        metrics = evaluation.summarise(batch, self.eval_samples)
+        firsts = range(0, len(batch.group), self.eval_samples)[: self.saved_samples]
+        samples = diagnostics.records(batch, firsts, "eval")
+        return {f"eval/{name}": value for name, value in metrics.items()} | {"samples": samples}
+
+    def export(self, state: State, folder: Path) -> None:
+        weights = state.arrays["policy"].weights
+        if lora := self._policy.lora:
+            params = lora.merge(self._base(state.arrays["key"], "float32"), weights["lora"])
+        else:
+            params = weights["params"]
+        sources.export(self._model, params, folder)
+
+    def fingerprint(self, *, weights_only: bool = False) -> dict[str, str]:
+        model, found = self._model, {}
+        if model.fingerprint:
+            found["model's starting weights"] = model.fingerprint()
+        elif model.load:
+            digest = hashlib.sha256()
+            for leaf in jax.tree.leaves(model.load()):
+                digest.update(np.asarray(leaf).tobytes())
+            found["model's starting weights"] = digest.hexdigest()
+        return found if weights_only else found | {"task's data": self._task.fingerprint()}
+
+    def programs(self) -> dict[str, Program]:
+        """The sampler and the update at the largest shapes that the config allows."""
+        arrays, size = self.abstract_arrays(), self._tools.group_size
+        frozen = {"params": self._shapes} if self.lora else {}
+        tokens = np.zeros((self.prompts * size, self.max_new_tokens), np.int32)
+        batch = self._with_learner_columns(
+            new_batch(
+                [Problem("")] * self.prompts,
+                [[0] * self.max_prompt_tokens] * self.prompts,
+                tokens,
+                np.full(len(tokens), self.max_new_tokens, np.int32),
+            )
+        )
+        layout = Layout.of(batch, self.micro_batch)
+        prompts = batch.prompt[::size], batch.prompt_length[::size]
+        request = sampler.Request(*prompts, batch.group.reshape(-1, size), arrays["key"], 1.0, 0)
+        weights = frozen | arrays["policy"].weights
+        updating = (self._learner, arrays["policy"], frozen, layout.gather(batch), layout.count, 0)
+        return {
+            "sample": Program(sampler.generate, (self._tools.sampler, weights, request)),
+            "update": Program(learner.update, updating),
+        }
+
+    def close(self) -> None:
+        self._workers.close()
+
+    def _with_learner_columns(self, batch: Batch) -> Batch:
+        return batch
+
+    def _check(self, problems: Sequence[Problem]) -> None:
+        """Finds what mistakes it can before the weights load."""
+        for problem in problems:
+            self._tools.encoder.prompt(problem)
+            for scorer in self._tools.rewards:
+                scorer.check(problem)
+
+    def _begin(self, state: State) -> tuple[Context, Ledger]:
+        key, step = state.arrays["key"], state.records["step"]
+        seed = int(jax.random.bits(jax.random.fold_in(key, _DATA)))
+        ledger = Ledger(self._task, copy.deepcopy(state.records["task"]), seed)
+        models = {"policy": self._weights(state)}
+        if self._needs_reference:
+            models["reference"] = self._frozen(key)
+        own = jax.random.fold_in(jax.random.fold_in(key, _STEPS), step)
+        return Context(self._tools, models, own, step, ledger), ledger
+
+    def _finish(
+        self, state: State, trainable: Trainable, ledger: Ledger, metrics: Mapping[str, float]
+    ) -> tuple[State, Metrics]:
+        step = state.records["step"] + 1
+        if metrics["skipped_updates"]:
+            logger.warning("Step %d skipped an update: its loss or gradient was not finite.", step)
+        logged: Metrics = {f"train/{k}": v for k, v in (ledger.logged | dict(metrics)).items()}
+        logged |= {f"time/{phase}": seconds for phase, seconds in ledger.seconds.items()}
+        logged["train/tokens"] = ledger.tokens
+        logged["time/tokens_per_second"] = ledger.tokens / sum(ledger.seconds.values())
+        records = state.records | {"step": step, "task": ledger.task_state}
+        return State(state.arrays | {"policy": trainable}, records), logged
+
+    def _weights(self, state: State) -> Weights:
+        return self._untrained(state) | state.arrays["policy"].weights
+
+    def _untrained(self, state: State) -> Weights:
+        return self._frozen(state.arrays["key"]) if self.lora else {}
+
+    def _frozen(self, key: jax.Array) -> Weights:
+        """The starting model: the base under LoRA, and the reference. One copy serves both."""
+        name = np.asarray(jax.random.key_data(key)).tobytes()
+        if name not in self._frozen_by_key:
+            self._frozen_by_key.clear()
+            self._frozen_by_key[name] = {"params": self._base(key, self._policy.dtype)}
+        return self._frozen_by_key[name]
+
+    def _starting_weights(self, key: jax.Array) -> Weights:
+        return self._trained(key, self._shapes if self.lora else self._base(key, "float32"))
+
+    def _trained(self, key: jax.Array, params: adapters.Params) -> Weights:
+        if lora := self._policy.lora:
+            return {"lora": lora.init(jax.random.fold_in(key, _ADAPTERS), params)}
+        return {"params": params}
+
+    def _base(self, key: jax.Array, dtype: str) -> adapters.Params:
+        model = self._model
+        params = (
+            model.load()
+            if model.load
+            else jax.jit(model.network.init)(jax.random.fold_in(key, _MODEL))
+        )
+        return jax.tree.map(lambda leaf: jnp.array(leaf, dtype), params)
+
+    @functools.cached_property
+    def _frozen_by_key(self) -> dict[bytes, Weights]:
+        return {}
+
+    @functools.cached_property
+    def _shapes(self) -> adapters.Params:
+        return jax.eval_shape(self._model.network.init, jax.random.key(0))
+
+    @functools.cached_property
+    def _model(self) -> LanguageModel:
+        if not isinstance(model := self.model(), LanguageModel):
+            raise UserError(f"config.model: {self.model.name} must return a LanguageModel.")
+        return model
+
+    @functools.cached_property
+    def _task(self) -> Task:
+        return as_task(self.task(), self.task.name)
+
+    @functools.cached_property
+    def _held_out(self) -> list[Problem]:
+        return self._task.held_out(self.eval_problems) if self.eval_problems else []
+
+    @functools.cached_property
+    def _policy(self) -> Policy:
+        automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+        dtype = automatic if self.dtype == "auto" else self.dtype
+        lora = self.lora() if self.lora else None
+        return Policy(self._model.network, lora, dtype, self.remat, self.micro_batch)
+
+    @functools.cached_property
+    def _workers(self) -> Workers:
+        return Workers(self.reward_workers or min(os.cpu_count() or 1, 8), self.reward_timeout)
+
+    @functools.cached_property
+    def _checker(self) -> Scorer:
+        return Scorer("correct", Part(rewards.correct, {"must_stop": False}), self._workers)
+
+    @functools.cached_property
+    def _tools(self) -> Tools:
+        stop_ids = self._model.tokenizer.stop_ids
+        return Tools(
+            encoder=Encoder(self._model, self.max_prompt_tokens, self.max_new_tokens),
+            sampler=sampler.Sampler(self._policy, stop_ids, self.max_new_tokens, self.sample_batch),
+            rewards={},
+            group_size=1,
+            temperature=1.0,
+        )
+
+    @functools.cached_property
+    def _learner(self) -> Learner:
+        settings = (self.optimizer, self.max_grad_norm, self._tools.temperature)
+        return Learner(self._policy, tuple(self._objectives), *settings)

@@ -1,0 +1,159 @@
+"""One optimiser update, accumulated over micro-batches."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.extend
+import jax.numpy as jnp
+import optax
+
+from jaxrl.errors import UserError
+from jaxrl.kernels import TokenStats
+from jaxrl.language.batch import Batch
+from jaxrl.language.layout import Columns, Layout
+from jaxrl.language.policy import Policy, Weights
+from jaxrl.ops import reducer
+from jaxrl.ops.reducer import Term
+from jaxrl.run.parts import Part
+
+
+class Trainable(NamedTuple):
+    weights: Weights  # in float32
+    optimizer: optax.OptState
+
+
+class Update(NamedTuple):
+    """`logprob` and `entropy` are those of the batch's tokens before the update."""
+
+    trainable: Trainable
+    metrics: dict[str, Any]
+    logprob: Any
+    entropy: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Learner:
+    policy: Policy
+    objectives: tuple[Part, ...]
+    optimizer: Part
+    max_grad_norm: float | None
+    temperature: float
+
+    def init(self, weights: Weights) -> Trainable:
+        return Trainable(weights, self._optimizer(0).init(weights))
+
+    def update(self, trainable: Trainable, frozen: Weights, batch: Batch, step: int) -> Update:
+        """Consumes the buffers of `trainable`."""
+        layout = Layout.of(batch, self.policy.micro_batch)
+        done = update(self, trainable, frozen, layout.gather(batch), layout.count, step)
+        metrics = {name: float(value) for name, value in done.metrics.items()}
+        scores = (layout.scatter(column, batch) for column in (done.logprob, done.entropy))
+        return Update(done.trainable, metrics, *scores)
+
+    def gradient(
+        self, weights: Weights, frozen: Weights, columns: Columns, count: Any, step: Any
+    ) -> tuple[Weights, dict[str, jax.Array], TokenStats]:
+        """The gradient, logged terms and statistics of the first `count` micro-batches."""
+        shape = columns["mask"].shape
+        blank = TokenStats(*[jnp.zeros(shape)] * len(TokenStats._fields))
+
+        def shares_given(stats: TokenStats) -> dict[str, jax.Array]:
+            batch = _as_batch(columns, stats)
+            shares = reducer.shares(self._terms(batch, step), batch.group)
+            return {name: share.reshape(shape) for name, share in shares.items()}
+
+        _refuse_moving_masks(shares_given, blank)
+        shares = shares_given(blank)
+
+        def loss(weights: Weights, index: Any) -> tuple[jax.Array, Any]:
+            micro = {name: column[index] for name, column in columns.items()}
+            stats = self.policy.token_stats(frozen | weights, micro, self.temperature)
+            batch = _as_batch(micro, stats)
+            own = {name: share[index].reshape(batch.mask.shape) for name, share in shares.items()}
+            weight = jnp.asarray(batch.get("weight", 1.0))
+            weight = weight[:, None] if weight.ndim == 1 else weight
+            total, logged = reducer.reduce(self._terms(batch, step), own, weight)
+            return total, (logged | {"loss": total}, stats)
+
+        def accumulate(index: Any, carry: Any) -> Any:
+            grads, (logged, stats) = jax.grad(loss, has_aux=True)(weights, index)
+            sums = jax.tree.map(jnp.add, carry[:2], (grads, logged))
+            return *sums, jax.tree.map(lambda every, own: every.at[index].set(own), carry[2], stats)
+
+        zeros = (
+            jax.tree.map(jnp.zeros_like, weights),
+            dict.fromkeys([*shares, "loss"], jnp.zeros(())),
+        )
+        if shape[0] == 1:  # without the loop, XLA needs no second copy of the gradient
+            return accumulate(0, (*zeros, blank))
+        return jax.lax.fori_loop(0, count, accumulate, (*zeros, blank))
+
+    def _terms(self, batch: Batch, step: Any) -> dict[str, Term]:
+        terms: dict[str, Term] = {}
+        for objective in self.objectives:
+            own = objective.at(step)(batch)
+            if not isinstance(own, dict) or not all(isinstance(t, Term) for t in own.values()):
+                raise UserError(f"The objective {objective.name} must return a dict of `Term`s.")
+            if taken := set(own) & {*terms, "loss", "grad_norm"}:
+                raise UserError(f"{objective.name} names a term {min(taken)!r}, which is taken.")
+            terms |= own
+        return terms
+
+    def _optimizer(self, step: Any) -> optax.GradientTransformation:
+        made = self.optimizer.at(step)()
+        if not isinstance(made, optax.GradientTransformation):
+            raise UserError(f"config.optimizer: {self.optimizer.name} gives no Optax optimiser.")
+        return made
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+def update(
+    learner: Learner, trainable: Trainable, frozen: Weights, columns: Columns, count: Any, step: Any
+) -> Update:
+    with learner.policy.precision():
+        grads, logged, stats = learner.gradient(trainable.weights, frozen, columns, count, step)
+    norm, limit = optax.tree.norm(grads), learner.max_grad_norm
+
+    def descend(old: Trainable) -> Trainable:
+        clipped = optax.tree.scale(jnp.minimum(1, limit / norm), grads) if limit else grads
+        changes, optimizer = learner._optimizer(step).update(clipped, old.optimizer, old.weights)
+        return Trainable(optax.apply_updates(old.weights, changes), optimizer)
+
+    finite = jnp.isfinite(norm) & jnp.isfinite(logged["loss"])
+    # Not `where`, for which XLA copies the optimiser's state.
+    kept = jax.lax.cond(finite, descend, lambda old: old, trainable)
+    metrics = logged | {"grad_norm": norm, "skipped_updates": ~finite}
+    return Update(kept, metrics, stats.logprob, stats.entropy)
+
+
+def _as_batch(columns: Columns, stats: TokenStats) -> Batch:
+    """What an objective sees: `[sequence, ...]` columns, with the model's current statistics."""
+    axes = columns["mask"].ndim - 1
+    current = stats._asdict()
+    # Unless they were scored beforehand, this is the only update on the batch, so old is current.
+    old = {f"old_{name}": jax.lax.stop_gradient(stat) for name, stat in current.items()}
+    merged = old | {k: v for k, v in columns.items() if k != "prompt"} | current
+    return Batch({name: v.reshape(-1, *v.shape[axes:]) for name, v in merged.items()})
+
+
+def _refuse_moving_masks(shares: Callable[[TokenStats], Any], blank: TokenStats) -> None:
+    """A denominator that hung on the model's outputs would silently be computed from blanks."""
+    traced, named = jax.make_jaxpr(shares, return_shape=True)(blank)
+    moving = set(traced.jaxpr.invars)
+
+    def moves(var: Any) -> bool:
+        return isinstance(var, jax.extend.core.Var) and var in moving
+
+    for equation in traced.jaxpr.eqns:
+        if any(map(moves, equation.invars)):
+            moving.update(equation.outvars)
+    for name, var in zip(sorted(named), traced.jaxpr.outvars, strict=True):
+        if moves(var):
+            raise UserError(
+                f"The mask of the term {name!r} depends on the model's outputs, but denominators "
+                "are fixed before it runs. Multiply the term's values by that mask instead, or "
+                "narrow `batch.mask` in a transform."
+            )

@@ -1,0 +1,202 @@
+"""Reinforcement learning: roll out, transform the batch, update."""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar
+
+import jax
+import numpy as np
+
+from jaxrl.errors import UserError
+from jaxrl.language import advantages, corrections, diagnostics, objectives, rollouts
+from jaxrl.language import shaping as shaping_module
+from jaxrl.language.batch import ON_REQUEST, Batch
+from jaxrl.language.context import Context, Tools
+from jaxrl.language.experiment import LanguageExperiment, Objective
+from jaxrl.language.learner import Trainable
+from jaxrl.run.experiment import Metrics, State
+from jaxrl.run.parts import Count, Natural, Part, Positive, Range, Slot, unique_names
+from jaxrl.tasks import rewards
+from jaxrl.tasks.scoring import RewardPart, Scorer
+
+_TRANSFORM = ("state", "batch", "context")
+Rollout = Annotated[Part, Slot(rollouts.__name__, inputs=("state", "problems", "context"))]
+Shaping = Annotated[Part, Slot(shaping_module.__name__, inputs=_TRANSFORM)]
+Advantage = Annotated[Part, Slot(advantages.__name__, inputs=_TRANSFORM)]
+Correction = Annotated[Part, Slot(corrections.__name__, inputs=_TRANSFORM)]
+LogitTransform = Annotated[Part, Slot(inputs=("logits", "position", "step"))]
+
+
+def _default(fn: Any) -> Any:
+    """A function, which checking a config turns into the part or list that the field holds."""
+    return fn
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Reinforcement(LanguageExperiment):
+    """Each step samples `group_size` completions of `prompts` problems, and learns from them."""
+
+    reward: Sequence[RewardPart] = _default(rewards.correct)
+    reward_weights: Sequence[float] | None = None
+    rollout: Rollout = _default(rollouts.groups)
+    shaping: Sequence[Shaping] = ()
+    advantage: Sequence[Advantage] = _default(advantages.group_relative)
+    correction: Sequence[Correction] = ()
+    objective: Objective = _default(objectives.clipped)
+    penalty: Sequence[Objective] = ()
+    group_size: Count = 8
+    minibatches: Count = 1
+    epochs: Count = 1
+    temperature: Positive = 1.0
+    top_k: Count | None = None
+    top_p: Annotated[float, Range(above=0, at_most=1)] | None = None
+    logit_transform: LogitTransform | None = None
+    dump_every: Natural = 0
+
+    progress: ClassVar[Mapping[str, str]] = {
+        "reward": "train/reward",
+        "tokens/s": "time/tokens_per_second",
+    }
+
+    def __post_init__(self) -> None:
+        if not self.reward or len(self._reward_weights) != len(self.reward):
+            raise UserError(
+                f"config.reward has {len(self.reward)} rewards and config.reward_weights has "
+                f"{len(self._reward_weights)} weights. It needs one or more rewards, each weighted."
+            )
+        if self.minibatches > self.prompts:
+            raise UserError(
+                f"config.minibatches ({self.minibatches}) exceeds config.prompts ({self.prompts}), "
+                "but each minibatch holds whole groups."
+            )
+        for one in self._parts:
+            if self.group_size < (least := getattr(one.fn, "min_group_size", 1)):
+                raise UserError(f"{one.name} needs a config.group_size of at least {least}.")
+        biased = {"top_k": self.top_k, "top_p": (self.top_p or 1) < 1}
+        for name, is_set in (biased | {"logit_transform": self.logit_transform}).items():
+            if is_set and "sampler_logprob" not in _needs(self._parts):
+                raise UserError(
+                    f"config.{name} makes samples off-policy, so training needs a correction: "
+                    "add --config.correction=truncated_importance."
+                )
+
+    def step(self, state: State) -> tuple[State, Metrics]:
+        context, ledger = self._begin(state)
+        kept = copy.deepcopy(state.records["parts"])  # a part may change its state in place
+
+        def run(name: str, one: Part, given: Any) -> Batch:
+            result = one.at(context.step, float)(kept.get(name), given, context)
+            if not (isinstance(result, tuple) and isinstance(result[-1], Batch)):
+                raise UserError(f"config.{name}: {one.name} must return (state, batch).")
+            kept[name] = result[0]
+            return result[1]
+
+        batch = run("rollout", self.rollout, context.propose(self.prompts))
+        batch = self._with_requested_columns(batch, context)
+        for name, transform in self._transforms.items():
+            batch = run(name, transform, batch)
+        with ledger.timing("update"):
+            trainable, batch, metrics = self._learn(state, batch, context)
+        metrics |= diagnostics.of_tokens(batch)
+        metrics |= diagnostics.of_samples(Batch.concatenate(ledger.rewarded or [batch]))
+        state = state._replace(records=state.records | {"parts": kept})
+        return self._with_records(*self._finish(state, trainable, ledger, metrics), batch)
+
+    def _with_requested_columns(self, batch: Batch, context: Context) -> Batch:
+        wanted = _needs(self._transforms.values())
+        # In a lone update the objective's own forward pass gives it the `old_` columns.
+        wanted |= _needs(self._objectives) & {"reference_logprob"}
+        if self.epochs * self.minibatches > 1:
+            wanted.add("old_logprob")
+        for model in sorted({ON_REQUEST[name][0] for name in wanted & set(ON_REQUEST)}):
+            stats = context.score(batch, model=model)._asdict()
+            found = {name: stats[stat] for name, (of, stat) in ON_REQUEST.items() if of == model}
+            batch = batch.replace(**found)
+        return batch
+
+    def _learn(
+        self, state: State, batch: Batch, context: Context
+    ) -> tuple[Trainable, Batch, dict[str, float]]:
+        if not len(batch.group):
+            raise UserError("The batch is empty. Drop sequences through `mask` to keep its shape.")
+        trainable, frozen, logs = state.arrays["policy"], self._untrained(state), []
+        for minibatch in self._minibatches(batch, context):
+            done = self._learner.update(trainable, frozen, minibatch, context.step)
+            trainable = done.trainable
+            logs.append(done.metrics)
+        if "old_logprob" not in batch:
+            batch = batch.replace(old_logprob=done.logprob, old_entropy=done.entropy)
+        metrics = {name: float(np.mean([log[name] for log in logs])) for name in logs[0]}
+        return trainable, batch, metrics
+
+    def _minibatches(self, batch: Batch, context: Context) -> Iterator[Batch]:
+        groups = np.unique(batch.group)
+        for _ in range(self.epochs):
+            if self.minibatches == 1:
+                yield batch
+                continue
+            order = groups[np.asarray(jax.random.permutation(context.key(), len(groups)))]
+            for chosen in np.array_split(order, min(self.minibatches, len(groups))):
+                yield batch.take(np.isin(batch.group, chosen))
+
+    def _with_records(self, state: State, metrics: Metrics, batch: Batch) -> tuple[State, Metrics]:
+        rows = range(min(self.saved_samples, len(batch.group)))
+        metrics["samples"] = diagnostics.records(batch, rows, "train")
+        if self.dump_every and state.records["step"] % self.dump_every == 0:
+            metrics["batches"] = diagnostics.dump(batch)
+        return state, metrics
+
+    def _with_learner_columns(self, batch: Batch) -> Batch:
+        names = {"advantage", "sampler_logprob"} | _needs(self._objectives)
+        blank = np.zeros(batch.mask.shape, np.float32)
+        return batch.replace(reward=blank[:, 0], **dict.fromkeys(names - set(batch), blank))
+
+    @property
+    def _objectives(self) -> Sequence[Part]:
+        return [self.objective, *self.penalty]
+
+    @property
+    def _transforms(self) -> dict[str, Part]:
+        """In order, by names that stay the same if another is added: their states are saved so."""
+        slots = {
+            "shaping": self.shaping,
+            "advantage": self.advantage,
+            "correction": self.correction,
+        }
+        named = [(f"{slot}.{one.name}", one) for slot, chain in slots.items() for one in chain]
+        names = unique_names([name for name, _ in named])
+        return {name: one for name, (_, one) in zip(names, named, strict=True)}
+
+    @property
+    def _parts(self) -> list[Part]:
+        return [self.rollout, *self._transforms.values(), *self._objectives]
+
+    @property
+    def _needs_reference(self) -> bool:
+        return "reference_logprob" in _needs(self._parts)
+
+    @property
+    def _reward_weights(self) -> Sequence[float]:
+        return [1.0] * len(self.reward) if self.reward_weights is None else self.reward_weights
+
+    @functools.cached_property
+    def _tools(self) -> Tools:
+        base = super()._tools
+        names = unique_names([reward.name for reward in self.reward])
+        scorers = [Scorer(n, r, self._workers) for n, r in zip(names, self.reward, strict=True)]
+        sampler = dataclasses.replace(
+            base.sampler, top_k=self.top_k, top_p=self.top_p, logit_transform=self.logit_transform
+        )
+        return dataclasses.replace(
+            base,
+            sampler=sampler,
+            rewards=dict(zip(scorers, self._reward_weights, strict=True)),
+            group_size=self.group_size,
+            temperature=self.temperature,
+        )
+
+
+def _needs(parts: Any) -> set[str]:
+    return {column for one in parts for column in getattr(one.fn, "needs", ())}

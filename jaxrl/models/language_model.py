@@ -1,0 +1,102 @@
+"""A language model as training sees it: a network, a tokenizer, and where its weights come from."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxrl.errors import UserError
+from jaxrl.kernels.statistics import logits
+from jaxrl.models import attention
+from jaxrl.models.adapters import Params
+from jaxrl.models.tokenizer import Tokenizer
+
+
+class Network(Protocol):
+    """A causal network whose tokens meet only through `attend`. It must be hashable.
+
+    `variables` holds the collection `params`, and `lora` when adapters are trained. They arrive in
+    the type to compute in.
+    """
+
+    @property
+    def vocab_size(self) -> int: ...
+
+    @property
+    def layers(self) -> int: ...
+
+    @property
+    def kv_heads(self) -> int: ...
+
+    @property
+    def head_dim(self) -> int: ...
+
+    def init(self, key: jax.Array) -> Params:
+        """Random float32 parameters."""
+
+    def apply(
+        self,
+        variables: Params,
+        tokens: jax.Array,
+        positions: jax.Array,
+        attend: attention.Attend,
+        cache: Any = None,
+        *,
+        remat: bool = False,
+    ) -> tuple[jax.Array, Any]:
+        """Final hidden states `[row, token, width]` of `[row, token]` inputs, and the cache."""
+
+    def head(self, variables: Params) -> jax.Array:
+        """`[vocab, width]`: logits are the hidden states times its transpose."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class LanguageModel:
+    """Describes a model, and holds no weights until they are asked for.
+
+    Attributes:
+      network: the architecture.
+      tokenizer: with the chat template and stop ids.
+      load: returns the starting parameters. Without it they are drawn from the run's seed.
+      save: writes parameters to an empty folder. Without it they go to `model.safetensors`, named
+        by their paths, beside the tokenizer.
+      fingerprint: returns a hash of the starting parameters, more cheaply than by loading them.
+    """
+
+    network: Network
+    tokenizer: Tokenizer
+    load: Callable[[], Params] | None = None
+    save: Callable[[Params, Path], None] | None = None
+    fingerprint: Callable[[], str] | None = None
+
+    def logits(self, token_ids: ArrayLike | list[int] | list[list[int]]) -> jax.Array:
+        """Float32 `[..., token, vocab]` of unpadded `[..., token]` ids, before any training."""
+        ids = np.asarray(token_ids)
+        if ids.size == 0 or ids.ndim == 0 or ids.dtype.kind not in "iu":
+            raise UserError("token_ids must be integers, shaped [token] or [sequence, token].")
+        if ids.min() < 0 or ids.max() >= self.network.vocab_size:
+            raise UserError(f"token_ids must lie from 0 to {self.network.vocab_size - 1}.")
+        rows = _logits(self.network, self._params, ids.reshape(-1, ids.shape[-1]))
+        return rows.reshape(*ids.shape, -1)
+
+    @functools.cached_property
+    def _params(self) -> Params:
+        if self.load is None:
+            raise UserError("This model has no weights yet. Train it, and load its export.")
+        return jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), self.load())
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _logits(network: Network, params: Params, tokens: jax.Array) -> jax.Array:
+    positions = jnp.broadcast_to(jnp.arange(tokens.shape[1]), tokens.shape)
+    variables, attend = {"params": params}, attention.causal(jnp.ones(tokens.shape, bool))
+    with jax.default_matmul_precision("highest"):
+        return logits(
+            network.apply(variables, tokens, positions, attend)[0], network.head(variables)
+        )

@@ -1,0 +1,138 @@
+"""Where models come from: a checkpoint, a random start, or an earlier stage."""
+
+import dataclasses
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from ml_collections import ConfigDict
+
+from jaxrl.errors import UserError
+from jaxrl.models import architectures, hub, weights
+from jaxrl.models.adapters import Params
+from jaxrl.models.language_model import LanguageModel
+from jaxrl.models.tokenizer import Tokenizer, build_tokenizer
+from jaxrl.models.transformer import Transformer
+from jaxrl.run.config import Config
+from jaxrl.run.folder import read_json, write_json
+from jaxrl.run.options import FolderOrName
+from jaxrl.run.parts import Count, Part, Slot, part
+
+__all__ = ["from_scratch", "load_pretrained"]
+
+
+def load_pretrained(
+    name: FolderOrName,
+    *,
+    revision: str | None = None,
+    chat: bool = True,
+    template_options: Mapping[str, Any] | None = None,
+) -> LanguageModel:
+    """A Llama, Qwen2 or Qwen3 checkpoint. Its weights are fetched when first needed.
+
+    Args:
+      name: a Hugging Face id, or a folder.
+      revision: a branch, tag or commit on the Hub.
+      chat: whether a task's text prompts go through the chat template, if there is one.
+      template_options: variables for that template, such as `{"enable_thinking": False}`.
+    """
+    files = hub.ModelFiles(str(name), revision)
+    config = read_json(files.folder / "config.json")
+    net = architectures.from_config(config, files.name)
+    tokenizer = Tokenizer.from_folder(files.folder)
+    variables = {**tokenizer.variables, **(template_options or {})}
+
+    def save(params: Params, folder: Path) -> None:
+        tensors = weights.to_tensors(net, params, weights.Tensors.open(files.shards))
+        weights.write(tensors, folder)
+        for file in hub.SMALL_FILES:
+            if (files.folder / file).exists():
+                shutil.copyfile(files.folder / file, folder / file)
+        # transformers loads in the type named here, which must not round the updates away.
+        dtype = max((tensor.dtype for tensor in tensors.values()), key=lambda d: d.itemsize).name
+        write_json(folder / "config.json", config | {"dtype": dtype, "torch_dtype": dtype})
+
+    return LanguageModel(
+        network=net,
+        tokenizer=dataclasses.replace(tokenizer, chat=chat, variables=variables),
+        load=lambda: weights.read(net, weights.Tensors.open(files.shards), files.name),
+        save=save,
+        fingerprint=files.fingerprint,
+    )
+
+
+def from_scratch(
+    *,
+    layers: Count = 2,
+    width: Count = 64,
+    heads: Count = 4,
+    kv_heads: Count | None = None,
+    mlp_width: Count | None = None,
+    words: Sequence[str] | None = None,
+) -> LanguageModel:
+    """A Llama with random weights. Its tokens are `words` between spaces, or else bytes."""
+    if width % (2 * heads) or heads % (kv_heads or heads):
+        raise UserError(
+            f"The model's width ({width}) must be an even multiple of its heads ({heads}), "
+            f"and those a multiple of its kv_heads ({kv_heads or heads})."
+        )
+    tokenizer = build_tokenizer(words)
+    net = Transformer(
+        vocab_size=tokenizer.backend.get_vocab_size(),
+        width=width,
+        layers=layers,
+        heads=heads,
+        kv_heads=kv_heads or heads,
+        head_dim=width // heads,
+        mlp_width=mlp_width or 4 * width,
+    )
+
+    def save(params: Params, folder: Path) -> None:
+        weights.write(weights.to_tensors(net, params, None), folder)
+        stop = {"eos_token_id": tokenizer.stop_ids[0]}
+        write_json(folder / "config.json", architectures.llama_config(net) | stop)
+        tokenizer.save(folder)
+
+    return LanguageModel(network=net, tokenizer=tokenizer, save=save)
+
+
+def export(model: LanguageModel, params: Params, folder: Path) -> None:
+    if model.save:
+        model.save(params, folder)
+    else:
+        weights.write({k: np.asarray(v) for k, v in flatten_dict(params, sep=".").items()}, folder)
+        model.tokenizer.save(folder)
+
+
+def _exported(folder: str, maker: Part) -> LanguageModel:
+    """The model that a stage made with `maker`, with the weights that it exported."""
+    files, model = hub.ModelFiles(folder), maker()
+
+    def load() -> Params:
+        tensors = weights.Tensors.open(sorted(Path(folder).glob("*.safetensors")))
+        if model.save is None:
+            return unflatten_dict({key: tensors[key] for key in tensors.files}, sep=".")
+        if not isinstance(model.network, Transformer):
+            raise UserError("A stage cannot read back a model that has its own `save`.")
+        return weights.read(model.network, tensors, folder)
+
+    return dataclasses.replace(
+        model, load=load, fingerprint=files.fingerprint if model.save else None
+    )
+
+
+def _after_stage(folder: str, stage: Config) -> Part:
+    maker = stage.experiment.options["model"]
+    while isinstance(maker, Config):
+        maker = maker.experiment.options["model"]
+    return Part(_exported, {"folder": folder, "maker": maker})
+
+
+def _named(name: str) -> ConfigDict:
+    return part(load_pretrained, name=name)
+
+
+Model = Annotated[Part, Slot(__name__, natural=_named, after_stage=_after_stage)]

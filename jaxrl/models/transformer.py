@@ -1,0 +1,118 @@
+"""The decoder-only transformer of the Llama and Qwen families."""
+
+import dataclasses
+from typing import Any
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl.models import attention, rope
+from jaxrl.models.adapters import Linear, Params
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Transformer:
+    """A `Network`. Each parameter under `layers` is stacked along a leading layer axis."""
+
+    vocab_size: int
+    width: int
+    layers: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    mlp_width: int
+    tied: bool = True
+    norm_epsilon: float = 1e-6
+    rope_theta: float = 10_000.0
+    rope_scaling: rope.Llama3Scaling | None = None
+    qkv_bias: bool = False
+    output_bias: bool = False
+    mlp_bias: bool = False
+    qk_norm: bool = False
+
+    def init(self, key: jax.Array) -> Params:
+        embed_key, head_key, layers_key = jax.random.split(key, 3)
+        x, visible = jnp.zeros((1, 1, self.width)), jnp.ones((1, 1), bool)
+        inputs = (x, None, jnp.array(0), self._rotation(visible), attention.causal(visible))
+        layer_keys = jax.random.split(layers_key, self.layers)
+        table, shape = nn.initializers.normal(0.02), (self.vocab_size, self.width)
+        params = {
+            "embedding": table(embed_key, shape),
+            "layers": jax.vmap(lambda k: _Layer(self).init(k, *inputs)["params"])(layer_keys),
+            "norm": {"scale": jnp.ones(self.width)},
+        }
+        return params if self.tied else params | {"head": table(head_key, shape)}
+
+    def apply(
+        self,
+        variables: Params,
+        tokens: jax.Array,
+        positions: jax.Array,
+        attend: attention.Attend,
+        cache: Any = None,
+        *,
+        remat: bool = False,
+    ) -> tuple[jax.Array, Any]:
+        chex.assert_rank(tokens, 2)
+        chex.assert_equal_shape([tokens, positions])
+        params, rotation = variables["params"], self._rotation(positions)
+
+        # The cache rides in the carry: as a scanned input it would be copied for every token.
+        def layer(carry: tuple[jax.Array, Any], own: tuple[jax.Array, Params]) -> tuple[Any, None]:
+            return _Layer(self).apply(own[1], *carry, own[0], rotation, attend), None
+
+        stacked = {collection: tree["layers"] for collection, tree in variables.items()}
+        (x, cache), _ = jax.lax.scan(
+            jax.checkpoint(layer, prevent_cse=False) if remat else layer,
+            (params["embedding"][tokens], cache),
+            (jnp.arange(self.layers), stacked),
+        )
+        return jnp.asarray(
+            nn.RMSNorm(self.norm_epsilon).apply({"params": params["norm"]}, x)
+        ), cache
+
+    def head(self, variables: Params) -> jax.Array:
+        return variables["params"]["embedding" if self.tied else "head"]
+
+    def _rotation(self, positions: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return rope.rotation(positions, self.head_dim, self.rope_theta, self.rope_scaling)
+
+
+class _Layer(nn.Module):
+    """Submodules are named as in Hugging Face checkpoints, which is how LoRA users know them."""
+
+    net: Transformer
+
+    @nn.compact
+    def __call__(
+        self,
+        x: jax.Array,
+        cache: Any,
+        index: jax.Array,
+        rotation: tuple[jax.Array, jax.Array],
+        attend: attention.Attend,
+    ) -> tuple[jax.Array, Any]:
+        net = self.net
+
+        def norm(name: str, x: jax.Array) -> jax.Array:
+            return nn.RMSNorm(net.norm_epsilon, name=name)(x)
+
+        def project(name: str, heads: int, x: jax.Array) -> jax.Array:
+            y = Linear(heads * net.head_dim, net.qkv_bias, name=name)(x)
+            return y.reshape(*x.shape[:2], heads, net.head_dim)
+
+        h = norm("input_layernorm", x)
+        q = project("q_proj", net.heads, h)
+        k = project("k_proj", net.kv_heads, h)
+        v = project("v_proj", net.kv_heads, h)
+        if net.qk_norm:
+            q, k = norm("q_norm", q), norm("k_norm", k)
+        mixed, cache = attend(cache, index, rope.rotate(q, *rotation), rope.rotate(k, *rotation), v)
+        x += Linear(net.width, net.output_bias, name="o_proj")(mixed.reshape(*x.shape[:2], -1))
+
+        h = norm("post_attention_layernorm", x)
+        gate = Linear(net.mlp_width, net.mlp_bias, name="gate_proj")(h)
+        up = Linear(net.mlp_width, net.mlp_bias, name="up_proj")(h)
+        return x + Linear(net.width, net.mlp_bias, name="down_proj")(nn.silu(gate) * up), cache

@@ -1,0 +1,1 @@
+"""Configs, the driver, and run folders: all that every algorithm shares."""

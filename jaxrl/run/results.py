@@ -1,0 +1,98 @@
+"""A saved run, for reading."""
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxrl.errors import UserError
+from jaxrl.run import folder as layout
+from jaxrl.run import saved_config, stages
+from jaxrl.run.cache import keep_compiled_programs
+from jaxrl.run.config import check
+from jaxrl.run.metrics import numbers, read_lines
+from jaxrl.run.overrides import override
+
+if TYPE_CHECKING:
+    from jaxrl.run.experiment import Experiment, State
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A run folder. Its properties only read files; its methods also import the run's parts."""
+
+    path: Path
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The config as JSON, with every default filled in."""
+        return layout.read_json(self.path / layout.CONFIG)
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        """The format version, command, package versions, commit and hardware."""
+        return layout.read_manifest(self.path)
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """One dict for each step, in order."""
+        return [line for line, _ in read_lines(self.path / layout.METRICS)]
+
+    @property
+    def samples(self) -> list[dict[str, Any]]:
+        """The saved prompts and completions of a language run."""
+        return [line for line, _ in read_lines(self.path / "samples.jsonl")]
+
+    def evaluate(
+        self, *, step: int | None = None, overrides: Mapping[str, str] | None = None
+    ) -> dict[str, float | None]:
+        """Evaluates the newest checkpoint, or that of `step`, leaving the folder as it is.
+
+        `overrides` are as on the command line, without the prefix: `{"eval_samples": "16"}`.
+        """
+        from jaxrl.run.experiment import keys
+
+        with self._restored(step, overrides or {}) as (experiment, state, step, seed):
+            return {"step": step} | numbers(experiment.evaluate(state, keys(seed).evaluate))
+
+    def export(self, folder: str | os.PathLike[str], *, step: int | None = None) -> Path:
+        """Writes the trained model to a new or empty folder, for use elsewhere."""
+        target = layout.local_path(folder)
+        if target.exists() and (target.is_file() or any(target.iterdir())):
+            raise UserError(f"{target} already exists. Export to a new or empty folder.")
+        with self._restored(step, {}) as (experiment, state, _, _):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export") as scratch:
+                (whole := Path(scratch) / "model").mkdir()
+                experiment.export(state, whole)
+                whole.replace(target)
+        return target
+
+    @contextlib.contextmanager
+    def _restored(
+        self, step: int | None, overrides: Mapping[str, str]
+    ) -> Iterator[tuple["Experiment", "State", int, int]]:
+        from jaxrl.run.checkpoints import Checkpoints
+
+        if not layout.committed_steps(self.path / layout.CHECKPOINTS):
+            raise UserError(f"{self.path} has no checkpoint yet.")
+        keep_compiled_programs()
+        saved = saved_config.restore(self.config, self.path / layout.CODE)
+        config = check(override(saved, overrides))
+        with contextlib.closing(stages.build(config, self.path)) as experiment:
+            fingerprint = experiment.fingerprint(weights_only=True)
+            checkpoints = Checkpoints(self.path / layout.CHECKPOINTS, fingerprint)
+            step, state = checkpoints.restore(experiment.abstract_arrays(), step)
+            yield experiment, state, step, config.settings.seed
+
+
+def open_run(path: str | os.PathLike[str]) -> Run:
+    """Opens a run folder, importing nothing from it."""
+    folder = layout.local_path(path)
+    if not folder.is_dir():
+        raise UserError(f"There is no folder {folder}.")
+    layout.read_manifest(folder)
+    return Run(folder)

@@ -1,0 +1,171 @@
+"""Problems, and the sources that propose them."""
+
+import abc
+import dataclasses
+import functools
+import hashlib
+import random
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrl.errors import UserError
+
+Prompt = str | Sequence[Mapping[str, Any]]
+_MAX_MISSES = 2000  # draws in a row, before deciding that a generator has nothing more to give
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """One prompt, with what is needed to judge and to teach its answer.
+
+    Attributes:
+      prompt: text, or chat messages.
+      columns: passed to rewards by name; `answer` is the usual one.
+      verify: whether a completion is right. Without it, `check_answer` compares with `answer`.
+      demonstration: the completion that supervised training imitates.
+      source: where it came from, for messages.
+      task: its task's name within a mixture, which has its own metrics.
+    """
+
+    prompt: Prompt
+    columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    _: dataclasses.KW_ONLY
+    verify: Callable[[str], bool] | None = None
+    demonstration: str | None = None
+    source: str = ""
+    task: str = ""
+
+
+class Task(abc.ABC):
+    """Proposes training problems and hears their results. A curriculum is a `Task`.
+
+    A task's `state` starts as None and is saved with the run, so it holds plain data and arrays.
+    """
+
+    @abc.abstractmethod
+    def propose(self, state: Any, count: int, seed: int) -> tuple[Any, list[Problem]]:
+        """The next `count` training problems. `seed` is the same throughout a run."""
+
+    @abc.abstractmethod
+    def held_out(self, count: int) -> list[Problem]:
+        """Up to `count` problems that are never proposed, the same for every seed."""
+
+    def observe(self, state: Any, problems: Sequence[Problem], rewards: Sequence[float]) -> Any:
+        """Hears the reward of each training sample, NaN if it went unscored."""
+        return state
+
+    def holds_out(self, problem: Problem) -> bool:
+        """Whether `problem` is among the held-out ones, so that a mixture never trains on it."""
+        return False
+
+    def fingerprint(self) -> str:
+        """Changes if the data does, which stops a run from resuming on other data."""
+        return ""
+
+    def longest(self, count: int) -> list[Problem]:
+        """The problems likeliest to exceed a length limit, to be checked before training."""
+        return []
+
+
+def identity(prompt: Prompt) -> int:
+    """A hash that ignores word order, so that `3 + 5` and `5 + 3` are held out together."""
+    text = prompt if isinstance(prompt, str) else " ".join(str(m.get("content")) for m in prompt)
+    words = " ".join(sorted(re.findall(r"\w+|\S", text.casefold())))
+    return int.from_bytes(hashlib.blake2b(words.encode(errors="replace"), digest_size=8).digest())
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Listed(Task):
+    """Goes through fixed problems in a new order each epoch. Its state counts those proposed."""
+
+    train: Sequence[Problem]
+    test: Sequence[Problem]
+
+    @classmethod
+    def split(cls, problems: Sequence[Problem], fraction: float, name: str) -> "Listed":
+        """Holds out the problems with the lowest hashes, whatever their order in the file."""
+        hashes = [identity(problem.prompt) for problem in problems]
+        distinct = sorted(set(hashes))
+        if fraction and len(distinct) < 2:
+            raise UserError(
+                f"{name} has only one distinct prompt, so none can be held out. "
+                "Add more, or set the task's `held_out` to 0."
+            )
+        count = fraction and min(max(round(fraction * len(distinct)), 1), len(distinct) - 1)
+        held = set(distinct[: int(count)])
+        test = sorted((h, index) for index, h in enumerate(hashes) if h in held)
+        train = [problem for problem, h in zip(problems, hashes, strict=True) if h not in held]
+        return cls(train, [problems[index] for _, index in test])
+
+    def propose(self, state: int | None, count: int, seed: int) -> tuple[int, list[Problem]]:
+        start, size = state or 0, len(self.train)
+        places = (divmod(cursor, size) for cursor in range(start, start + count))
+        return start + count, [self.train[_order(size, seed, epoch)[i]] for epoch, i in places]
+
+    def held_out(self, count: int) -> list[Problem]:
+        return list(self.test[:count])
+
+    def holds_out(self, problem: Problem) -> bool:
+        return identity(problem.prompt) in self._held
+
+    @functools.cached_property
+    def _held(self) -> set[int]:
+        return {identity(problem.prompt) for problem in self.test}
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for problem in [*self.train, *self.test]:
+            content = (problem.prompt, sorted(problem.columns.items()), problem.demonstration)
+            digest.update(repr(content).encode())
+        return digest.hexdigest()
+
+    def longest(self, count: int) -> list[Problem]:
+        return sorted([*self.train, *self.test], key=lambda p: len(str(p.prompt)))[-count:]
+
+
+@functools.lru_cache(maxsize=16)
+def _order(size: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(size)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Generated(Task):
+    """Draws problems from `make`. A prompt's hash decides if it is held out, so none is in both."""
+
+    make: Callable[[random.Random], Problem]
+    fraction: float
+
+    def propose(self, state: int | None, count: int, seed: int) -> tuple[int, list[Problem]]:
+        start = state or 0
+        return start + count, [self._training(seed, index) for index in range(start, start + count)]
+
+    def held_out(self, count: int) -> list[Problem]:
+        rng, misses = random.Random("held out"), 0
+        found: dict[str, Problem] = {}
+        while self.fraction and len(found) < count and misses < _MAX_MISSES:
+            problem = self.make(rng)
+            is_new = self._is_held(problem) and str(problem.prompt) not in found
+            misses = 0 if is_new else misses + 1
+            if is_new:
+                found[str(problem.prompt)] = problem
+        return list(found.values())
+
+    def _training(self, seed: int, index: int) -> Problem:
+        rng = random.Random(f"{seed} {index}")
+        for _ in range(_MAX_MISSES):
+            if not self._is_held(problem := self.make(rng)):
+                return problem
+        raise UserError("The task has no problem that is not held out. Lower its `held_out`.")
+
+    def holds_out(self, problem: Problem) -> bool:
+        return problem.source == self._source and self._is_held(problem)
+
+    @functools.cached_property
+    def _source(self) -> str:
+        return self.make(random.Random(0)).source
+
+    def _is_held(self, problem: Problem) -> bool:
+        return identity(problem.prompt) < self.fraction * 2**64

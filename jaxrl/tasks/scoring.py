@@ -1,0 +1,141 @@
+"""Calls rewards on samples, and decides what their failures mean."""
+
+import collections
+import contextlib
+import functools
+import logging
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from jaxrl.data.tables import fold
+from jaxrl.errors import UserError
+from jaxrl.run import parts
+from jaxrl.run.parts import Part, Slot
+from jaxrl.tasks import rewards
+from jaxrl.tasks.problems import Problem
+from jaxrl.tasks.workers import Outcome, Workers, attempt
+
+logger = logging.getLogger(__name__)
+
+RewardPart = Annotated[Part, Slot(rewards.__name__, fed=True)]
+FAILURES = ("error", "timeout", "no_value")
+_BROKEN_SHARE = 0.9
+_WINDOW, _ENOUGH = 64, 8  # a reward is judged on its latest samples, once there are enough
+_HOPELESS_TIMEOUTS = 4  # for a reward that has never returned, each of which costs the deadline
+
+
+class Sample(NamedTuple):
+    """A reward is given any of these that it names."""
+
+    task_problem: Problem
+    completion: str
+    stopped: bool
+    num_tokens: int
+    max_new_tokens: int
+
+
+class Scorer:
+    """One reward, and how it has fared lately."""
+
+    def __init__(self, name: str, reward: Part, workers: Workers) -> None:
+        self.name, self._reward, self._workers = name, reward, workers
+        self._named = parts.keywords(reward.fn)
+        self._takes_all = parts.takes_any_keyword(reward.fn)
+        defaults = parts.defaults(reward.fn)
+        self._set = {k for k, v in reward.options.items() if k not in defaults or v != defaults[k]}
+        self._recent: collections.deque[bool] = collections.deque(maxlen=_WINDOW)
+        self._reported: set[str] = set()
+        self._has_returned = False
+
+    def check(self, problem: Problem) -> None:
+        """Refuses a reward that could never be called on `problem`."""
+        self._arguments(Sample(problem, "", True, 0, 1))
+        if self._reward.fn is rewards.correct and not is_checkable(problem):
+            raise UserError(
+                f"{problem.source}: there is no answer to check. The columns are "
+                f"{['prompt', *problem.columns]}. Set config.task.answer_column, or config.reward."
+            )
+
+    def __call__(self, samples: Sequence[Sample]) -> tuple[np.ndarray, collections.Counter[str]]:
+        """`[sample]` values, NaN where the reward failed, and the count of each kind of failure."""
+        calls = [(self._reward, self._arguments(sample)) for sample in samples]
+        if all(map(self._cannot_hang, samples)):
+            finished = ((index, attempt(*call)) for index, call in enumerate(calls))
+        else:
+            finished = self._workers.run(calls)
+        values = np.full(len(samples), np.nan, np.float32)
+        failed: dict[int, Outcome] = {}
+        counts: collections.Counter[str] = collections.Counter()
+        with contextlib.closing(finished):
+            for index, outcome in finished:
+                values[index] = outcome.value
+                self._has_returned |= outcome.failure != "timeout"
+                if outcome.failure:
+                    failed[index] = outcome
+                    counts[outcome.failure] += 1
+                if not self._has_returned and len(failed) >= _HOPELESS_TIMEOUTS:
+                    raise self._broken(f"its first {len(failed)}", outcome, samples[index])
+        self._judge(failed, samples)
+        return values, counts
+
+    def _judge(self, failed: dict[int, Outcome], samples: Sequence[Sample]) -> None:
+        flags = [index in failed for index in range(len(samples))]
+        self._recent.extend(flags)
+        judged = flags if len(flags) > _WINDOW else self._recent
+        if failed and len(judged) >= _ENOUGH and sum(judged) >= _BROKEN_SHARE * len(judged):
+            first = min(failed)
+            raise self._broken(f"{sum(judged)} of {len(judged)}", failed[first], samples[first])
+        for outcome in failed.values():
+            if outcome.failure and outcome.failure not in self._reported:
+                self._reported.add(outcome.failure)
+                logger.warning(
+                    "The reward %s left a sample unscored; the metrics count any more like it: %s",
+                    self.name,
+                    outcome.message,
+                )
+
+    def _broken(self, share: str, outcome: Outcome, sample: Sample) -> UserError:
+        return UserError(
+            f"The reward {self.name} failed on {share} samples: {outcome.message}\n"
+            f"  prompt: {sample.task_problem.prompt!r:.200}\n"
+            f"  completion: {sample.completion!r:.200}"
+        )
+
+    def _cannot_hang(self, sample: Sample) -> bool:
+        fn: Any = self._reward.fn
+        fn = sample.task_problem.verify if fn is rewards.correct else fn
+        return getattr(fn.func if isinstance(fn, functools.partial) else fn, "cannot_hang", False)
+
+    def _arguments(self, sample: Sample) -> dict[str, Any]:
+        problem = sample.task_problem
+        if clash := self._set & set(problem.columns):
+            raise UserError(
+                f"{min(clash)!r} is both an option of the reward {self.name} and a column of "
+                f"{problem.source}. Rename one of them."
+            )
+        given = {**problem.columns, "prompt": problem.prompt, "completion": sample.completion}
+        offered = {fold(k): v for k, v in given.items()} | sample._asdict()
+        arguments = given if self._takes_all else {}
+        for name, parameter in self._named.items():
+            if name in self._set:
+                continue
+            if fold(name) in offered:
+                arguments[name] = offered[fold(name)]
+            elif parameter.default is parameter.empty:
+                raise UserError(
+                    f"The reward {self.name} needs {name!r}, which {problem.source or 'the task'} "
+                    f"does not have. A reward scores one sample, and can ask for: "
+                    f"{', '.join(offered)}."
+                )
+        return arguments
+
+
+def is_checkable(problem: Problem) -> bool:
+    """Whether the task itself can tell a right completion."""
+    answer = problem.columns.get("answer")
+    plain = all(
+        isinstance(a, str | float | int) for a in (answer if type(answer) is list else [answer])
+    )
+    return problem.verify is not None or plain

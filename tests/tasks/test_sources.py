@@ -1,0 +1,58 @@
+import collections
+import re
+
+import pytest
+
+from jaxrl import tasks
+from jaxrl.run.parts import Part
+from jaxrl.tasks.problems import Listed, Problem
+
+
+def expression(problem):
+    return re.search(r"\d[\d +*-]*\d", problem.prompt)[0]
+
+
+@pytest.mark.parametrize("options", [{}, {"digits": 2, "terms": 4, "operators": "+-*"}])
+def test_arithmetic_has_the_right_answers(options):
+    for problem in tasks.arithmetic(**options).propose(None, 200, 0)[1]:
+        assert problem.columns["answer"] == str(eval(expression(problem)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_held_out_arithmetic_is_never_trained_on_even_commuted(seed):
+    task = tasks.arithmetic()
+    held = {expression(problem) for problem in task.held_out(1000)}
+    trained = {expression(problem) for problem in task.propose(None, 3000, seed)[1]}
+    assert len(held) > 20
+    assert not trained & (held | {text[::-1] for text in held})
+
+
+def test_each_epoch_has_every_problem_once_wherever_proposals_are_cut():
+    task = Listed([Problem(str(n)) for n in range(6)], [])
+    whole = [problem.prompt for problem in task.propose(None, 18, 0)[1]]
+    assert [sorted(whole[n : n + 6]) for n in (0, 6, 12)] == [list("012345")] * 3
+    assert whole[:6] != whole[6:12]
+    for cut in (4, 6, 12):
+        state, _ = task.propose(None, cut, 0)
+        assert [problem.prompt for problem in task.propose(state, 18 - cut, 0)[1]] == whole[cut:]
+
+
+def test_a_mixture_draws_by_weight_and_trains_on_nothing_that_a_member_holds_out():
+    members = [Part(tasks.arithmetic, {"held_out": share}) for share in (0.1, 0.6)]
+    task = tasks.mixture(members, weights=[3, 1])
+    problems = task.propose(None, 800, 0)[1]
+    counts = collections.Counter(problem.task for problem in problems)
+    assert counts["arithmetic"] == pytest.approx(600, abs=50)
+    assert {problem.task for problem in task.held_out(40)} == set(counts)
+    assert not {p.prompt for p in task.held_out(1000)} & {p.prompt for p in problems}
+
+
+def test_paths_accepts_exactly_the_walks_to_the_goal():
+    for problem in tasks.paths().propose(None, 50, 0)[1]:
+        *edges, _, goal, _, start = problem.prompt.split()
+        walk = problem.demonstration.split()
+        assert walk[-1] == goal
+        assert f"{start}>{walk[0]}" in edges
+        assert len(walk) == problem.columns["distance"]
+        assert problem.verify(problem.demonstration)
+        assert not any(map(problem.verify, ["", goal, " ".join(walk[:-1]), " ".join(walk[1:])]))
