@@ -48,8 +48,8 @@ def token_stats(
     chex.assert_type(targets, int)
     scale = jnp.broadcast_to(1 / jnp.asarray(temperature, jnp.float32), targets.shape)
     chunk = min(len(head), max(_MIN_CHUNK, _CHUNK_LOGITS // max(len(hidden), 1) // 128 * 128))
-    fn: Callable[..., TokenStats]
-    fn = choose(impl, reference=_reference, xla=functools.partial(chunked, chunk))
+    xla: Callable[..., TokenStats] = functools.partial(chunked, chunk)
+    fn = choose(impl, reference=_reference, xla=xla)
     return fn(hidden, head, targets, scale)
 
 
