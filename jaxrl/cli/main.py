@@ -42,6 +42,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interrupt:
         print(str(interrupt) or "\nInterrupted.", file=sys.stderr)
         return 128 + getattr(interrupt, "number", signal.SIGINT)
+    except Exception as error:
+        from jaxrl.run.user_code import blame
+
+        if (message := blame(error)) is None:
+            raise
+        print(f"jaxrl: error: {message}", file=sys.stderr)
+        return 2
     finally:
         logger.removeHandler(handler)
         logger.propagate = True

@@ -127,7 +127,7 @@ def _delimited(text: str, path: Path, header: Collection[str]) -> Iterator[Row]:
     lines.seek(0)
     body = itertools.islice(lines, skipped, None)
     # TSV is often written with no quoting at all, so a prompt may simply begin with a quote.
-    unquoted = delimiter == "\t" and bool(re.search(r'(?m)(^|\t)"[^"\t\n]*"[^"\t\n]', text))
+    unquoted = delimiter == "\t" and _has_bare_quotes(text)
     quoting: Any = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
     reader = csv.reader(
         body, delimiter=delimiter, strict=True, skipinitialspace=True, quoting=quoting
@@ -150,6 +150,14 @@ def _delimited(text: str, path: Path, header: Collection[str]) -> Iterator[Row]:
             )
         padded = itertools.zip_longest(names, cells, fillvalue="")
         yield Row(where, {name: cell for name, cell in padded if name}, delimiter)
+
+
+def _has_bare_quotes(tsv: str) -> bool:
+    try:
+        list(csv.reader(io.StringIO(tsv), delimiter="\t", strict=True, skipinitialspace=True))
+    except csv.Error:
+        return bool(re.search(r'(?m)(^|\t)"[^"\t\n]*"[^"\t\n]', tsv))
+    return False
 
 
 def _find_header(
@@ -182,7 +190,13 @@ def _find_header(
 def _parquet(data: bytes, path: Path) -> Iterator[Row]:
     parquet = import_extra("pyarrow.parquet", extra="parquet")
     try:
-        rows = parquet.ParquetFile(io.BytesIO(data)).read().to_pylist()
+        table = parquet.ParquetFile(io.BytesIO(data)).read()
+        for index, field in enumerate(table.schema):
+            if field.type == "float32":  # through text, or 0.1 would become 0.10000000149
+                table = table.set_column(
+                    index, field.name, table[index].cast("str").cast("float64")
+                )
+        rows = table.to_pylist()
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot read {path} as Parquet: {error}") from error
     return (Row(f"{path}, row {number}", cells) for number, cells in enumerate(rows, 1))

@@ -18,6 +18,7 @@ ON_REQUEST = {
     "old_mean_logprob": ("policy", "mean_logprob"),
     "reference_logprob": ("reference", "logprob"),
 }
+_PER_TOKEN = ("advantage", "weight")  # one value for a sequence goes to each of its tokens
 
 
 def needs(*columns: str) -> Callable[[F], F]:
@@ -61,10 +62,12 @@ class Batch(Mapping[str, Any]):
     def replace(self, **columns: Any) -> "Batch":
         """A batch with these columns added or changed."""
         shape = self.mask.shape
-        arrays = {
+        arrays: dict[str, Any] = {
             k: v if isinstance(v, jax.core.Tracer) else np.asarray(v) for k, v in columns.items()
         }
         for name, array in arrays.items():
+            if name in _PER_TOKEN and array.shape in (shape[:1], (shape[0], 1)):
+                array = arrays[name] = array.reshape(-1, 1).repeat(shape[1], axis=1)
             axes = 1 if name == "prompt" or array.ndim == 1 else 2
             if array.shape[:axes] != shape[:axes]:
                 raise UserError(

@@ -15,8 +15,9 @@ from jaxrl.language.batch import Batch, new_batch, objects
 from jaxrl.language.encoder import Encoder
 from jaxrl.language.policy import Weights
 from jaxrl.language.sampler import Sampler
+from jaxrl.run import records
 from jaxrl.tasks.problems import Problem, Task
-from jaxrl.tasks.scoring import FAILURES, Sample, Scorer
+from jaxrl.tasks.scoring import FAILURES, Failures, Sample, Scorer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Tools:
     rewards: Mapping[Scorer, float]  # and their weights
     group_size: int
     temperature: float
+    unscored: Failures = dataclasses.field(default_factory=Failures)
 
 
 @dataclasses.dataclass
@@ -42,6 +44,9 @@ class Ledger:
     seconds: dict[str, float] = dataclasses.field(default_factory=dict)
     episodes: int = 0
     tokens: int = 0
+
+    def keep(self, task_state: Any) -> None:
+        self.task_state = records.as_saved(task_state, "The task's state")
 
     @contextlib.contextmanager
     def timing(self, phase: str) -> Iterator[None]:
@@ -82,9 +87,8 @@ class Context:
         ledger = self._ledger
         assert ledger.task is not None
         with ledger.timing("task"):
-            ledger.task_state, problems = ledger.task.propose(
-                ledger.task_state, count, ledger.task_seed
-            )
+            task_state, problems = ledger.task.propose(ledger.task_state, count, ledger.task_seed)
+            ledger.keep(task_state)
         return problems
 
     def sample(
@@ -136,20 +140,26 @@ class Context:
         A sample that any reward fails on has NaN, and is masked out of the loss.
         """
         ledger, columns = self._ledger, {}
-        total = np.zeros(len(batch.group), np.float32)
+        total = np.zeros(len(batch.group))  # rounded once, so that equal sums stay equal
         with ledger.timing("reward"):
             for scorer, weight in self._tools.rewards.items():
                 values, failures = scorer(samples_of(batch))
-                columns[f"reward/{scorer.name}"] = values
+                columns[f"reward/{scorer.name}"] = values.astype(np.float32)
                 total += weight * values
                 for kind in FAILURES:
                     name = f"reward_failures/{kind}"
                     ledger.logged[name] = ledger.logged.get(name, 0) + failures[kind]
-        batch = batch.replace(reward=total, mask=batch.mask & ~np.isnan(total)[:, None], **columns)
+        if share := self._tools.unscored.too_many(np.isnan(total).tolist()):
+            raise UserError(
+                f"{share} samples went unscored, since each of {', '.join(self.reward_names)} must "
+                "give a number. Return 0 from a reward that does not apply to a sample."
+            )
+        mask = batch.mask & ~np.isnan(total)[:, None]
+        batch = batch.replace(reward=total.astype(np.float32), mask=mask, **columns)
         ledger.rewarded.append(batch)
         if ledger.task is not None:
             heard = list(batch.problem), total.tolist()
-            ledger.task_state = ledger.task.observe(ledger.task_state, *heard)
+            ledger.keep(ledger.task.observe(ledger.task_state, *heard))
         return batch
 
     def _weights(self, model: str) -> Weights:

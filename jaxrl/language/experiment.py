@@ -1,6 +1,7 @@
 """What reinforcement and supervised training share: a model, a task, a learner and evaluation."""
 
 import abc
+import collections
 import copy
 import dataclasses
 import functools
@@ -27,7 +28,7 @@ from jaxrl.language.policy import Policy, Weights
 from jaxrl.models import adapters, sources
 from jaxrl.models.language_model import LanguageModel
 from jaxrl.run.experiment import Metrics, Program, State
-from jaxrl.run.parts import Coefficient, Count, Natural, NonNegative, Part, Positive, Slot
+from jaxrl.run.parts import Coefficient, Count, Natural, NonNegative, Part, Positive, Range, Slot
 from jaxrl.tasks import rewards
 from jaxrl.tasks.catalogue import TaskPart
 from jaxrl.tasks.problems import Problem, Task
@@ -42,6 +43,7 @@ Optimizer = Annotated[Part, Slot(optax.__name__, annotations={"learning_rate": C
 Adapter = Annotated[Part, Slot(adapters.__name__)]
 _MODEL, _ADAPTERS, _DATA, _STEPS = range(4)  # the random streams that a run's key is folded into
 _CHECKED_EARLY = 64  # problems
+_HOPELESS_STEPS = 5  # in a row, with no finite update
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -63,7 +65,7 @@ class LanguageExperiment(abc.ABC):
     eval_problems: Natural = 128
     eval_samples: Count = 1
     eval_temperature: NonNegative | None = None
-    reward_timeout: Positive = 10.0
+    reward_timeout: Annotated[float, Range(above=0, at_most=1e6)] = 10.0
     reward_workers: Count | None = None
     saved_samples: Natural = 4
 
@@ -121,12 +123,12 @@ class LanguageExperiment(abc.ABC):
     def fingerprint(self, *, weights_only: bool = False) -> dict[str, str]:
         model, found = self._model, {}
         if model.fingerprint:
-            found["model's starting weights"] = model.fingerprint()
+            found["starting model's files"] = model.fingerprint()
         elif model.load:
             digest = hashlib.sha256()
             for leaf in jax.tree.leaves(model.load()):
                 digest.update(np.asarray(leaf).tobytes())
-            found["model's starting weights"] = digest.hexdigest()
+            found["starting model's weights"] = digest.hexdigest()
         return found if weights_only else found | {"task's data": self._task.fingerprint()}
 
     def programs(self) -> dict[str, Program]:
@@ -167,6 +169,11 @@ class LanguageExperiment(abc.ABC):
 
     def _begin(self, state: State) -> tuple[Context, Ledger]:
         key, step = state.arrays["key"], state.records["step"]
+        if sum(self._skipped) == _HOPELESS_STEPS:
+            raise UserError(
+                f"No loss or gradient was finite in the last {_HOPELESS_STEPS} steps. "
+                "Look at the batch with --config.dump_every=1."
+            )
         seed = int(jax.random.bits(jax.random.fold_in(key, _DATA)))
         ledger = Ledger(self._task, copy.deepcopy(state.records["task"]), seed)
         models = {"policy": self._weights(state)}
@@ -179,6 +186,7 @@ class LanguageExperiment(abc.ABC):
         self, state: State, trainable: Trainable, ledger: Ledger, metrics: Mapping[str, float]
     ) -> tuple[State, Metrics]:
         step = state.records["step"] + 1
+        self._skipped.append(metrics["skipped_updates"] == 1)
         if metrics["skipped_updates"]:
             logger.warning("Step %d skipped an update: its loss or gradient was not finite.", step)
         logged: Metrics = {f"train/{k}": v for k, v in (ledger.logged | dict(metrics)).items()}
@@ -218,6 +226,10 @@ class LanguageExperiment(abc.ABC):
             else jax.jit(model.network.init)(jax.random.fold_in(key, _MODEL))
         )
         return jax.tree.map(lambda leaf: jnp.array(leaf, dtype), params)
+
+    @functools.cached_property
+    def _skipped(self) -> collections.deque[bool]:
+        return collections.deque(maxlen=_HOPELESS_STEPS)
 
     @functools.cached_property
     def _frozen_by_key(self) -> dict[bytes, Weights]:

@@ -73,8 +73,7 @@ class Learner:
             stats = self.policy.token_stats(frozen | weights, micro, self.temperature)
             batch = _as_batch(micro, stats)
             own = {name: share[index].reshape(batch.mask.shape) for name, share in shares.items()}
-            weight = jnp.asarray(batch.get("weight", 1.0))
-            weight = weight[:, None] if weight.ndim == 1 else weight
+            weight = batch.get("weight", 1.0)
             total, logged = reducer.reduce(self._terms(batch, step), own, weight)
             return total, (logged | {"loss": total}, stats)
 

@@ -18,6 +18,7 @@ from jaxrl.language.experiment import LanguageExperiment, Objective
 from jaxrl.language.learner import Trainable
 from jaxrl.run.experiment import Metrics, State
 from jaxrl.run.parts import Count, Natural, Part, Positive, Range, Slot, unique_names
+from jaxrl.run.records import as_saved
 from jaxrl.tasks import rewards
 from jaxrl.tasks.scoring import RewardPart, Scorer
 
@@ -90,7 +91,7 @@ class Reinforcement(LanguageExperiment):
             result = one.at(context.step, float)(kept.get(name), given, context)
             if not (isinstance(result, tuple) and isinstance(result[-1], Batch)):
                 raise UserError(f"config.{name}: {one.name} must return (state, batch).")
-            kept[name] = result[0]
+            kept[name] = as_saved(result[0], f"The state of config.{name}")
             return result[1]
 
         batch = run("rollout", self.rollout, context.propose(self.prompts))

@@ -54,7 +54,8 @@ class ModelFiles:
         return [self.folder / name for name in names]
 
     def fingerprint(self) -> str:
-        return hashlib.sha256("".join(map(_sha256, self.shards)).encode()).hexdigest()
+        small = [self.folder / name for name in SMALL_FILES if (self.folder / name).exists()]
+        return hashlib.sha256("".join(map(_sha256, self.shards + small)).encode()).hexdigest()
 
     def _fetch(self, files: list[str], revision: str | None) -> Path:
         if (local := Path(self.name).expanduser()).is_dir():

@@ -1,6 +1,7 @@
 """Text and chat messages to token ids, and back."""
 
 import dataclasses
+import datetime
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,9 @@ from jaxrl.models.chat_template import Messages
 from jaxrl.run.folder import read_json, write_json
 
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_TRAINING_DAY = datetime.datetime(
+    2025, 1, 1
+)  # for templates with a date: no run hangs on the clock
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -79,7 +83,11 @@ class Tokenizer:
     def encode_prompt(self, prompt: str | Messages) -> list[int]:
         """Ids of a task's prompt, as training sees it."""
         wrap = isinstance(prompt, str) and self.chat and self.template
-        return self.encode([{"role": "user", "content": prompt}] if wrap else prompt)
+        prompt = [{"role": "user", "content": prompt}] if wrap else prompt
+        if isinstance(prompt, str):
+            return self.encode(prompt)
+        text = self._render(prompt, add_generation_prompt=True, strftime_now=_TRAINING_DAY.strftime)
+        return self._ids(text, special=False)
 
     def encode_target(self, text: str) -> list[int]:
         """Ids of a completion to imitate, with the stop token that ends it."""

@@ -95,7 +95,7 @@ class Checkpoints:
                     f"The {name} changed since {folder} was saved. "
                     "Put back what the run was trained with, or start again in another --workdir."
                 )
-        here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+        here = jax.device_put(0, jax.local_devices()[0]).sharding
         target = {
             name: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=leaf.sharding or here)
             for name, leaf in _by_name(abstract).items()

@@ -17,7 +17,7 @@ from jaxrl.run.cache import keep_compiled_programs
 from jaxrl.run.checkpoints import Checkpoints
 from jaxrl.run.config import Config, Settings, check
 from jaxrl.run.experiment import Experiment, Metrics, State, keys
-from jaxrl.run.metrics import MetricsWriter
+from jaxrl.run.metrics import MetricsWriter, set_aside_logs
 from jaxrl.run.progress import Progress
 from jaxrl.run.results import Run
 
@@ -38,7 +38,7 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> Run:
 
 
 def _has_trained(folder: Path) -> bool:
-    """Until a step is saved there is nothing to lose, so a mended config may take the folder."""
+    """Until a step is saved there is nothing to resume, so a mended config may take the folder."""
     return any(layout.committed_steps(folder / layout.CHECKPOINTS))
 
 
@@ -49,6 +49,7 @@ def _run(config: Config, folder: Path, name: str) -> Run:
         if resuming:
             layout.check_resumable(folder, config)
         else:
+            set_aside_logs(folder)
             layout.write_description(folder, config, horizon=steps, resuming=False)
         experiment = stages.build(config, folder, _run)
         with contextlib.closing(experiment):
@@ -109,7 +110,8 @@ class _Loop:
                 raise
             self._save()
         if self.step < settings.steps:
-            message = f"Saved step {self.step} in {folder}. The same command resumes."
+            saved = f"Saved step {self.step} in {folder}. The same command resumes."
+            message = saved if self.step > 0 else "Stopped before the first step."
             raise interrupts.Interrupted(message, signals[0])
 
     def _advance(self, writer: MetricsWriter, progress: Progress) -> None:
@@ -124,7 +126,7 @@ class _Loop:
             progress.doing("evaluating")
             try:
                 metrics = _merge(metrics, self._evaluate(state))
-            except UserError:
+            except Exception:
                 # The step has consumed the old state, so keep the new one without its evaluation.
                 if step > 0:
                     self._commit(step, state, metrics, writer)

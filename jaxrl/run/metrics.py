@@ -1,6 +1,8 @@
 """Writes and reads what a run logs."""
 
+import itertools
 import json
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,6 +12,8 @@ import numpy as np
 
 from jaxrl.errors import UserError
 from jaxrl.run.folder import METRICS
+
+logger = logging.getLogger(__name__)
 
 
 def numbers(metrics: Mapping[str, Any]) -> dict[str, float | None]:
@@ -32,6 +36,17 @@ def read_lines(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
                     yield json.loads(line), end
             except ValueError as error:
                 raise UserError(f"{path}, line {number} is damaged: {error}") from error
+
+
+def set_aside_logs(folder: Path) -> None:
+    """Keeps what a run with no checkpoint has logged, before another starts in its folder."""
+    if any(line["step"] > 0 for line, _ in read_lines(folder / METRICS)):
+        entries = [e for e in folder.iterdir() if not e.name.startswith((".", "earlier_"))]
+        names = (folder / f"earlier_{number}" for number in itertools.count(1))
+        (aside := next(name for name in names if not name.exists())).mkdir()
+        for entry in entries:
+            entry.rename(aside / entry.name)
+        logger.warning("%s has no checkpoint to resume. Its files are now in %s", folder, aside)
 
 
 class MetricsWriter:

@@ -64,7 +64,9 @@ class Spec:
 def option_spec(fn: Function, name: str, slot: Slot | None, *, where: str) -> Spec:
     """What the option `name` accepts when `fn` stands in `slot`."""
     parameter = parts.parameter(fn, name, where=where)
-    spec = _spec(slot.annotations.get(name, parameter.annotation) if slot else parameter.annotation)
+    if slot and name in slot.annotations:
+        return _spec(slot.annotations[name])
+    spec = _spec(parameter.annotation)
     if spec.is_open and isinstance(parameter.default, bool | str):
         return Spec(optional=True, kinds=(type(parameter.default),))
     if spec.is_open and isinstance(parameter.default, int | float):

@@ -101,6 +101,14 @@ def part(fn: Function, /, **options: Any) -> ConfigDict:
 
 
 class _Node(ConfigDict):
+    def __setitem__(self, name: str, value: Any) -> None:
+        """A bare function becomes a part: an option set on the function itself would be lost."""
+        if isinstance(value, list | tuple) and any(map(callable, value)):
+            value = [part(item) if callable(item) else item for item in value]
+        elif callable(value) and name not in ("part", "experiment"):
+            value = part(value)
+        super().__setitem__(name, value)
+
     def update(self, *others: Any, **entries: Any) -> None:
         """A part or stage replaces what was there: merging would mix two functions' options."""
         for other in (*others, entries):

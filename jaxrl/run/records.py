@@ -10,9 +10,9 @@ from jaxrl.errors import UserError
 
 def encode(value: Any, arrays: dict[str, np.ndarray], where: str = "state") -> Any:
     """The JSON form of `value`. Its arrays are moved into `arrays`."""
-    if hasattr(value, "__array__") and np.asarray(value).dtype.kind in "biufU":
+    if isinstance(dtype := getattr(value, "dtype", None), np.dtype) and dtype.kind in "biufU":
         name = str(len(arrays))
-        arrays[name] = np.asarray(value)
+        arrays[name] = np.array(value)
         return {"scalar" if isinstance(value, np.generic) else "array": name}
     if value is None or isinstance(value, bool | int | float | str):
         return value
@@ -26,6 +26,12 @@ def encode(value: Any, arrays: dict[str, np.ndarray], where: str = "state") -> A
         f"{where} is a {type(value).__name__}, which a checkpoint cannot hold. "
         "Use plain dicts, lists, tuples, numbers, text and arrays."
     )
+
+
+def as_saved(value: Any, where: str) -> Any:
+    """What a checkpoint would give back. Faults show now, and resuming brings no new types."""
+    arrays: dict[str, np.ndarray] = {}
+    return decode(encode(value, arrays, where), arrays)
 
 
 def decode(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:

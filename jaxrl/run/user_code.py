@@ -86,6 +86,14 @@ def describe_error(error: BaseException, path: Path) -> str:
     return f"{place}: {type(error).__name__}: {error}"
 
 
+def blame(error: BaseException) -> str | None:
+    """The places in users' own files that an exception passed, if it passed any."""
+    own = {str(path) for path, _ in _loaded.values()}
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in own]
+    places = "".join(f"\n  at {f.filename}, line {f.lineno}: {f.line}" for f in frames)
+    return f"{type(error).__name__}: {error}{places}" if frames else None
+
+
 def _execute(name: str, path: Path, source: bytes) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None:

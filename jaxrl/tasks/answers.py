@@ -13,8 +13,10 @@ _NUMBER = re.compile(
     rf"(?P<sign>(?<![\w)])-)?{_CURRENCY}?(?<![A-Za-z\d])"
     rf"(?P<top>{_DECIMAL})(?:/(?P<bottom>{_DECIMAL}))?"
 )
-_SCALES = "hundred|thousand|million|billion|trillion|pi|or|squared|cubed"
-_UNITS = re.compile(rf"\s*(%|°|{_CURRENCY})?(\s+(?!({_SCALES})\b)[^\W\d]+(/[^\W\d]+)?)*", re.I)
+_SCALES = "hundred|thousand|million|billion|trillion|pi|squared|cubed"
+_WORD = rf"\s+(?!(?:{_SCALES}|or|[abcinxyz])\b)[^\W\d]+(?:/[^\W\d]+)?"
+_UNITS = re.compile(rf"\s*(?:%|°|{_CURRENCY})?(?:{_WORD})*", re.I)
+_UNFINISHED_SUM = re.compile(r"\d\)?\s*([-+*]|\\times|\\cdot|\\div)\s*\(?-?(?!10\^)\d[^=]*$")
 _STATED = re.compile(r"(?:\banswer(?:\s+is\b:?|\**\s*:)|(?-i:^A:))\s*(.+)", re.I | re.M)
 _SYMBOLIC = re.compile(
     r"[\\^=+*()\[\]<>√π]|\b\d+[a-z]\b|\b[a-z]\s*[-/]\s*\w\b|\b\d+\s*[-/]\s*[a-z]\b|\d, *-?\d"
@@ -51,16 +53,26 @@ def check_answer(completion: str, answer: str | float | Sequence[str | float]) -
     completion = completion.rpartition("</think>")[2]
     marked = extract_answer(completion)
     if (wanted := _value(truth)) is not None:
-        given = _last_number(completion) if marked is None else marked
-        if not given:
-            return False
-        if (value := _value(given)) is not None:
-            return _same_number(value, wanted)
-        return bool(_SYMBOLIC.search(given)) and _same_maths(given, _plain(truth))
+        return _is_number(_last_number(completion) if marked is None else marked, truth, wanted)
     given = (_stated(completion) or completion) if marked is None else marked
     if _plain(given).casefold() == _plain(truth).casefold():
         return bool(_plain(truth))
+    if "," in truth and not re.search(r"[(\[]|\\\{|\{[^{}]*,", truth):  # a list, and not a set
+        items, expected = (_plain(text).strip("[]()").split(",") for text in (given, truth))
+        if len(expected) > 1:
+            boxed = (rf"\boxed{{{item}}}" for item in items)
+            return len(items) == len(expected) and all(map(check_answer, boxed, expected))
     return bool(_SYMBOLIC.search(truth)) and _same_maths(given, truth)
+
+
+def _is_number(given: str | None, truth: str, wanted: Fraction) -> bool:
+    if not given or _UNFINISHED_SUM.search(given):  # or restating the question would answer it
+        return False
+    if (value := _value(given)) is None:
+        return bool(_SYMBOLIC.search(given)) and _same_maths(given, _plain(truth))
+    said, due = (re.findall(r"(?<= )[^\W\d]+", _plain(text).casefold()) for text in (given, truth))
+    same_unit = any(word.startswith(due[0]) or due[0].startswith(word) for word in said if due)
+    return _same_number(value, wanted) and (same_unit or not said or not due)
 
 
 def gives_answer(completion: str, answer: object) -> bool:
@@ -110,7 +122,10 @@ def _last_number(text: str) -> str | None:
     before, after = text[:start], text[end:]
     if before.endswith(("^", "{", "√", "sqrt(")) or re.match(r"\\(pi|sqrt)|[\^π]|[xyz]\b", after):
         return (before.split(" ")[-1] + text[start:end] + after.split(" ")[0]).strip()
-    return text[start:end]
+    # In `10:30`, `1 1/2` and `5 million`, the last number is not the value.
+    lead = re.search(r"\d+:$" if numbers[-1]["bottom"] is None else r"\d+ $", before[-20:])
+    tail = re.match(rf" (?:{_SCALES})\b|(?:{_WORD}){{0,3}}", after.partition("\n")[0], re.I)
+    return (lead[0] if lead else "") + text[start:end] + (tail[0] if tail else "")
 
 
 def _tidy(text: str) -> str:
@@ -119,7 +134,8 @@ def _tidy(text: str) -> str:
     text = re.sub(r"(?<!\d)(?<!\d )\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2", text)
     text = re.sub(r"(?<=\d)(\\,|[\u00a0\u202f\u2009])(?=\d{3}(?!\d))|\\!|\^\{?\\circ\}?", "", text)
     text = re.sub(r"\\([$%])", r"\1", text)
-    return text.replace("{,}", ",").replace("\N{MINUS SIGN}", "-")
+    text = re.sub(r"[\N{MINUS SIGN}\N{EN DASH}]", "-", text.replace("{,}", ","))
+    return re.sub(r"(?<==)\s*- +(?=\d)", " -", text)
 
 
 def _plain(text: str) -> str:

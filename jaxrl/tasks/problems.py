@@ -15,6 +15,8 @@ from jaxrl.errors import UserError
 
 Prompt = str | Sequence[Mapping[str, Any]]
 _MAX_MISSES = 2000  # draws in a row, before deciding that a generator has nothing more to give
+_GUARDED = 512  # a generator's first held-out problems, which other tasks of a mixture must avoid
+_EXPRESSION = re.compile(r"\b\d+(?: (?:[-+*x\u00d7]|plus|times|and) \d+)+\b")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,9 +73,10 @@ class Task(abc.ABC):
 
 
 def identity(prompt: Prompt) -> int:
-    """A hash that ignores word order, so that `3 + 5` and `5 + 3` are held out together."""
+    """A hash that ignores case, spacing and the order of operands, as in `3 + 5` and `5 + 3`."""
     text = prompt if isinstance(prompt, str) else " ".join(str(m.get("content")) for m in prompt)
-    words = " ".join(sorted(re.findall(r"\w+|\S", text.casefold())))
+    text = " ".join(re.findall(r"\w+|\S", text.casefold()))
+    words = _EXPRESSION.sub(lambda found: " ".join(sorted(found[0].split())), text)
     return int.from_bytes(hashlib.blake2b(words.encode(errors="replace"), digest_size=8).digest())
 
 
@@ -89,6 +92,8 @@ class Listed(Task):
         """Holds out the problems with the lowest hashes, whatever their order in the file."""
         hashes = [identity(problem.prompt) for problem in problems]
         distinct = sorted(set(hashes))
+        if fraction == 1:  # for evaluation alone
+            return cls([], problems)
         if fraction and len(distinct) < 2:
             raise UserError(
                 f"{name} has only one distinct prompt, so none can be held out. "
@@ -102,6 +107,8 @@ class Listed(Task):
 
     def propose(self, state: int | None, count: int, seed: int) -> tuple[int, list[Problem]]:
         start, size = state or 0, len(self.train)
+        if not size:
+            raise UserError("Every problem of the task is held out. Lower its `held_out`.")
         places = (divmod(cursor, size) for cursor in range(start, start + count))
         return start + count, [self.train[_order(size, seed, epoch)[i]] for epoch, i in places]
 
@@ -161,7 +168,14 @@ class Generated(Task):
         raise UserError("The task has no problem that is not held out. Lower its `held_out`.")
 
     def holds_out(self, problem: Problem) -> bool:
-        return problem.source == self._source and self._is_held(problem)
+        if not self._is_held(problem):
+            return False
+        # By its hash alone, a share of every other task's problems would count as ours.
+        return problem.source == self._source or identity(problem.prompt) in self._first_held
+
+    @functools.cached_property
+    def _first_held(self) -> set[int]:
+        return {identity(problem.prompt) for problem in self.held_out(_GUARDED)}
 
     @functools.cached_property
     def _source(self) -> str:

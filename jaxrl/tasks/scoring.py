@@ -36,6 +36,22 @@ class Sample(NamedTuple):
     max_new_tokens: int
 
 
+class Failures:
+    """Which of the latest samples went unscored."""
+
+    def __init__(self) -> None:
+        self._recent: collections.deque[bool] = collections.deque(maxlen=_WINDOW)
+
+    def too_many(self, flags: Sequence[bool]) -> str | None:
+        """Adds these samples, and says how many failed if that is nearly all."""
+        self._recent.extend(flags)
+        judged = flags if len(flags) > _WINDOW else self._recent
+        broken = (
+            any(flags) and len(judged) >= _ENOUGH and sum(judged) >= _BROKEN_SHARE * len(judged)
+        )
+        return f"{sum(judged)} of {len(judged)}" if broken else None
+
+
 class Scorer:
     """One reward, and how it has fared lately."""
 
@@ -45,7 +61,7 @@ class Scorer:
         self._takes_all = parts.takes_any_keyword(reward.fn)
         defaults = parts.defaults(reward.fn)
         self._set = {k for k, v in reward.options.items() if k not in defaults or v != defaults[k]}
-        self._recent: collections.deque[bool] = collections.deque(maxlen=_WINDOW)
+        self._recent = Failures()
         self._reported: set[str] = set()
         self._has_returned = False
 
@@ -65,7 +81,7 @@ class Scorer:
             finished = ((index, attempt(*call)) for index, call in enumerate(calls))
         else:
             finished = self._workers.run(calls)
-        values = np.full(len(samples), np.nan, np.float32)
+        values = np.full(len(samples), np.nan)
         failed: dict[int, Outcome] = {}
         counts: collections.Counter[str] = collections.Counter()
         with contextlib.closing(finished):
@@ -81,12 +97,8 @@ class Scorer:
         return values, counts
 
     def _judge(self, failed: dict[int, Outcome], samples: Sequence[Sample]) -> None:
-        flags = [index in failed for index in range(len(samples))]
-        self._recent.extend(flags)
-        judged = flags if len(flags) > _WINDOW else self._recent
-        if failed and len(judged) >= _ENOUGH and sum(judged) >= _BROKEN_SHARE * len(judged):
-            first = min(failed)
-            raise self._broken(f"{sum(judged)} of {len(judged)}", failed[first], samples[first])
+        if share := self._recent.too_many([index in failed for index in range(len(samples))]):
+            raise self._broken(share, failed[min(failed)], samples[min(failed)])
         for outcome in failed.values():
             if outcome.failure and outcome.failure not in self._reported:
                 self._reported.add(outcome.failure)

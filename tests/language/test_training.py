@@ -77,6 +77,9 @@ def test_a_truncated_sampler_needs_a_correction(changes):
         ({"max_prompt_tokens": 3}, "rows, row \\d+: the prompt has 4 tokens"),
         ({"advantage": lambda state, batch, context: batch}, "must return \\(state, batch\\)"),
         ({"reward": lambda *, completion, level: 0}, "needs 'level'"),
+        ({"optimizer": "adafactor"}, "learning_rate must be a number"),
+        ({"shaping": lambda state, batch, context: ({1}, batch)}, "config.shaping.lambda is a set"),
+        ({"shaping": lambda state, batch, context: (context.key(), batch)}, "cannot hold"),
     ],
 )
 def test_a_config_that_cannot_work_is_explained(changes, message):
@@ -117,6 +120,32 @@ def test_rewards_are_weighted_and_unscored_samples_carry_no_loss():
     total = 2 * batch["reward/count_a"] + 0.5 * batch["reward/blind_to_b"]
     assert metrics["train/reward"] == pytest.approx(total[~unscored].mean())
     assert metrics["train/reward/count_a"] == pytest.approx(batch["reward/count_a"].mean())
+
+
+def by_length(values):
+    return cannot_hang(lambda *, completion: values[len(completion.split()) % 2])
+
+
+def test_rewards_with_equal_sums_give_no_advantage():
+    batch = first_step(reward=[by_length([10.1, 10.2]), by_length([0.1, 0])])["batches"]
+    assert len(set(batch["reward/lambda"])) == 2
+    assert not batch["advantage"].any()
+
+
+def not_a_number(state, batch, context):
+    return state, batch.replace(advantage=batch.reward * np.nan)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"reward": [by_length([1, None]), by_length([None, 1])]}, "8 of 8 samples went unscored"),
+        ({"advantage": not_a_number}, "No loss or gradient was finite"),
+    ],
+)
+def test_a_run_that_cannot_learn_stops(tmp_path, changes, message):
+    with pytest.raises(UserError, match=message):
+        jaxrl.train(toys.config(steps=9, **changes), tmp_path)
 
 
 class Curriculum(Task):

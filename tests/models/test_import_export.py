@@ -84,6 +84,6 @@ def test_a_run_refuses_frozen_weights_that_have_changed(tmp_path):
         toys.config(model=str(tmp_path / "in"), lora="lora", steps=0), tmp_path / "run"
     )
     write_llama(tmp_path / "in", edit=lambda tensors: tensors["model.norm.weight"].fill(1))
-    with pytest.raises(UserError, match="starting weights changed"):
+    with pytest.raises(UserError, match="starting model's files changed"):
         run.export(tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -43,6 +43,13 @@ def test_messages_that_cannot_be_rendered_are_explained(tokenizer, template, mes
         dataclasses.replace(tokenizer, template=template).encode(CHAT)
 
 
+def test_training_prompts_do_not_depend_on_the_day():
+    dated = dataclasses.replace(from_scratch().tokenizer, template="{{ strftime_now('%F') }}")
+    assert (
+        dated.decode(dated.encode_prompt("x")) == "2025-01-01" != dated.decode(dated.encode(CHAT))
+    )
+
+
 def test_a_new_models_bytes_carry_any_text_through_saving(tmp_path):
     from_scratch().tokenizer.save(tmp_path)
     tokenizer, text = Tokenizer.from_folder(tmp_path), " naïve\n\t数学 🙂"

@@ -88,6 +88,17 @@ def test_a_mistake_exits_with_status_2_before_anything_loads(cli, tmp_path, word
     assert not (tmp_path / "run").exists()
 
 
+def test_options_can_be_set_on_default_parts_and_bare_functions():
+    config = jaxrl.load_config("language/grpo")
+    config.advantage.scale = None
+    config.penalty = [objectives.entropy_bonus]
+    config.penalty[0].coefficient = 0.5
+    options = check(config).experiment.options
+    assert options["advantage"][0].options["scale"] is None
+    assert options["penalty"][0].options["coefficient"] == 0.5
+    assert jaxrl.load_config("language/grpo").advantage.scale == "group"
+
+
 def test_update_replaces_a_part_whole():
     config = jaxrl.load_config("language/dapo")
     config.update(objective=part(objectives.cispo), shaping=None)
@@ -107,3 +118,7 @@ def test_a_fault_in_a_users_config_is_given_with_its_line(cli, tmp_path, monkeyp
     status, _, err = cli("show", tmp_path / "mine.py")
     assert status == 2
     assert "mine.py, line 2: ZeroDivisionError" in err
+    task = f"--config.task={tmp_path}/mine.py:get_config"
+    status, _, err = cli("train", "language/sft:smoke", task, "--workdir", tmp_path / "run")
+    assert status == 2
+    assert "mine.py, line 2: return 1 / 0" in err

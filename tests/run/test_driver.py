@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import resource
+import shutil
 import signal
 from typing import ClassVar
 
@@ -91,6 +92,13 @@ def test_after_a_crash_lines_past_the_checkpoint_are_written_once(tmp_path):
     assert (tmp_path / "checkpoints" / "7.damaged").exists()
     elapsed = [line["time/elapsed"] for line in run.metrics]
     assert elapsed == sorted(elapsed)
+
+
+def test_the_logs_of_a_run_without_checkpoints_are_kept_when_another_takes_its_folder(tmp_path):
+    before = train(tmp_path).metrics
+    shutil.rmtree(tmp_path / "checkpoints")
+    assert train(tmp_path, rate=2).metrics != before
+    assert jaxrl.open_run(tmp_path / "earlier_1").metrics == before
 
 
 def test_a_finished_run_is_left_as_it_is(tmp_path):

@@ -26,6 +26,14 @@ SAME = [
     (r"\boxed{(x+1)^2}", "x^2+2x+1"),
     (r"\boxed{y = 1 + 2x}", "y=2x+1"),
     ("5", ["4", "5"]),
+    ("It is \N{EN DASH}5", "-5"),
+    ("2 - 7 = - 5", "-5"),
+    ("She walks 5 metres a day.", "5 m"),
+    ("She has 18 eggs left.", "18"),
+    (r"\boxed{2 + 3 = 5}", "5"),
+    (r"\boxed{2 \times 10^{3}}", "2000"),
+    ("[1, 2.0,3]", "1, 2, 3"),
+    (r"\boxed{2, 1}", r"\{1, 2\}"),
 ]
 DIFFERENT = [
     ("", "0"),
@@ -49,6 +57,18 @@ DIFFERENT = [
     (r"\boxed{x + y = 1}", "x - y = 1"),
     (r"\boxed{(1, 2)}", "(2, 1)"),
     ("listen", "silent"),
+    ("On 12 April.", "12 March"),
+    (r"\boxed{5 m}", "5 km"),
+    (r"\boxed{2 y}", "2 x"),
+    (r"\boxed{2 i}", "2"),
+    ("3, 2, 1", "1, 2, 3"),
+    (r"\boxed{1, 1, 2}", "1, 2"),
+    ("It is \N{EN DASH}5", "5"),
+    ("5 million", "5"),
+    ("1 1/2", "1/2"),
+    ("10:30", "30"),
+    (r"\boxed{2+3}", "5"),
+    (r"\boxed{7 \times 2}", "14"),
     ("9" * 5000, "9"),
 ]
 

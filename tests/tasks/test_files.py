@@ -53,6 +53,19 @@ def test_parquet_reads_the_same_or_says_what_to_install(tmp_path, monkeypatch):
         from_file(str(path))
 
 
+def test_float32_answers_are_read_as_they_were_written(tmp_path):
+    table = pyarrow.table({"prompt": ["x"], "answer": pyarrow.array([0.1], pyarrow.float32())})
+    pyarrow.parquet.write_table(table, path := tmp_path / "a.parquet")
+    assert from_file(str(path), held_out=0).train[0].columns == {"answer": "0.1"}
+
+
+@pytest.mark.parametrize(
+    ("cell", "prompt"), [('"Go" means?', '"Go" means?'), ('"Say\n""go"" now"', 'Say\n"go" now')]
+)
+def test_tsv_is_read_with_or_without_quoting(tmp_path, cell, prompt):
+    assert read(tmp_path, "a.tsv", f"prompt\tanswer\n{cell}\t1\n")[0].prompt == prompt
+
+
 def test_columns_can_be_named_and_the_others_are_kept(tmp_path):
     options = {"prompt_column": "Q", "answer_column": "gold"}
     [problem] = read(tmp_path, "a.csv", "q,Gold,Test Cases\nx,007,3\n", **options)

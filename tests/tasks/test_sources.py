@@ -1,4 +1,5 @@
 import collections
+import itertools
 import re
 
 import pytest
@@ -45,6 +46,26 @@ def test_a_mixture_draws_by_weight_and_trains_on_nothing_that_a_member_holds_out
     assert counts["arithmetic"] == pytest.approx(600, abs=50)
     assert {problem.task for problem in task.held_out(40)} == set(counts)
     assert not {p.prompt for p in task.held_out(1000)} & {p.prompt for p in problems}
+
+
+def test_a_mixture_keeps_a_generators_held_out_problems_out_of_its_other_tasks():
+    def rows():
+        return [
+            {"prompt": f"What is {a} + {b}? Answer briefly."} for a in range(10) for b in range(10)
+        ]
+
+    task = tasks.mixture([Part(tasks.arithmetic), Part(rows)])
+    trained = {
+        problem.prompt for problem in task.propose(None, 800, 0)[1] if problem.task == "rows"
+    }
+    assert len(trained) > 40
+    assert not trained & {problem.prompt for problem in task.held_out(128)}
+
+
+def test_prompts_that_differ_only_in_word_order_are_different_problems():
+    problems = [Problem(" ".join(order)) for order in itertools.permutations("12345")]
+    assert len(Listed.split(problems, 0.1, "").test) == 12
+    assert len(Listed.split(problems, 1, "").test) == 120
 
 
 def test_paths_accepts_exactly_the_walks_to_the_goal():
