@@ -2,9 +2,9 @@
 
     .venv/bin/python benchmarks/language.py
 
-TRL is installed in an environment of its own, and tried at several micro-batch sizes. We are
-compared with the fastest of them for speed, and with the leanest of them for memory.
-Run it on an idle machine. On 2 cores it takes about a quarter of an hour.
+TRL is installed in an environment of its own, and tried with several settings. We are compared with
+the fastest of them for speed, and with the leanest of them for memory.
+Run it on an idle machine. On 2 cores it takes about 20 minutes.
 """
 
 import argparse
@@ -25,12 +25,18 @@ from jaxrl.run.cache import cache_folder
 
 HERE = Path(__file__).parent
 PEER = ("torch==2.13.0", "trl==1.20.0", "transformers==5.27.1")
+# Keeps freed memory and uses huge pages, which speeds TRL up and costs it memory. We go without.
+TUNED_MALLOC = {
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**36),
+}
 
 
 class Shape(NamedTuple):
     prompt_tokens: int
     new_tokens: int
-    trl_micro_batches: tuple[int, ...]
+    trl_settings: dict[int, bool]  # each micro-batch size, and whether malloc is tuned
 
 
 class Result(NamedTuple):
@@ -38,7 +44,10 @@ class Result(NamedTuple):
     gib: float
 
 
-SHAPES = {"main": Shape(64, 32, (4, 8, 16, 32)), "long": Shape(32, 128, (4, 8))}
+SHAPES = {
+    "main": Shape(64, 32, {4: False, 8: True, 32: True}),
+    "long": Shape(32, 128, {4: False, 8: True}),
+}
 
 
 def peer_python(folder: Path) -> Path:
@@ -51,13 +60,16 @@ def peer_python(folder: Path) -> Path:
     return python
 
 
-def measure(python: str | Path, trainer: str, shape: Shape, steps: int, *flags: str) -> Result:
+def measure(
+    python: str | Path, trainer: str, shape: Shape, steps: int, *flags: str, tuned: bool = False
+) -> Result:
     """The median step, and the peak memory of the trainer together with its workers."""
     sizes = [f"--prompt-tokens={shape.prompt_tokens}", f"--new-tokens={shape.new_tokens}"]
     command = [python, HERE / f"language_{trainer}.py", *sizes, f"--steps={steps}", *flags]
-    offline = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1", "JAX_PLATFORMS": "cpu"}
+    env = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1", "JAX_PLATFORMS": "cpu"}
+    env |= TUNED_MALLOC if tuned else {}
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
-        process, workers = psutil.Popen(command, stdout=out, stderr=log, env=offline), 0
+        process, workers = psutil.Popen(command, stdout=out, stderr=log, env=env), 0
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 # A child that is only just forked still shows its parent's memory.
@@ -72,7 +84,8 @@ def measure(python: str | Path, trainer: str, shape: Shape, steps: int, *flags: 
     result = Result(statistics.median(report["steps"]), report["peak_gib"] + workers / 2**30)
     each = ", ".join(f"{seconds:.1f}" for seconds in report["steps"])
     print(
-        f"{shape.prompt_tokens}+{shape.new_tokens} tokens, {report['version']} {' '.join(flags)}: "
+        f"{shape.prompt_tokens}+{shape.new_tokens} tokens, {report['version']} {' '.join(flags)}"
+        f"{', tuned malloc' * tuned}: "
         f"{result.seconds:.1f} s a step ({each}; first {report['first_step']:.1f}), "
         f"{result.gib:.2f} GiB",
         flush=True,
@@ -82,14 +95,14 @@ def measure(python: str | Path, trainer: str, shape: Shape, steps: int, *flags: 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--steps", type=int, default=3, help="timed steps, after one to warm up")
+    parser.add_argument("--steps", type=int, default=2, help="timed steps, after one to warm up")
     parser.add_argument("--env", type=Path, default=cache_folder() / "peers" / "trl")
     args = parser.parse_args()
     python, ratios = peer_python(args.env), {}
     for name, shape in SHAPES.items():
         theirs = [
-            measure(python, "trl", shape, args.steps, f"--micro-batch={size}")
-            for size in shape.trl_micro_batches
+            measure(python, "trl", shape, args.steps, f"--micro-batch={size}", tuned=tuned)
+            for size, tuned in shape.trl_settings.items()
         ]
         ours = measure(sys.executable, "jaxrl", shape, args.steps, "--micro-batch=32", "--remat")
         suffix = "" if name == "main" else f"_{name}"
