@@ -30,7 +30,7 @@ def sharp_params(network, seed=0):
 
 def model(*, seed=0):
     made = jaxrl.models.from_scratch(
-        layers=2, width=16, heads=4, kv_heads=2, mlp_width=24, words=WORDS
+        layers=2, width=16, heads=4, kv_heads=2, mlp_width=24, tied=True, words=WORDS
     )
     return dataclasses.replace(made, load=lambda: sharp_params(made.network, seed))
 

@@ -6,7 +6,7 @@ DeepSeekMath, arXiv 2402.03300. Group-normalised advantages, PPO's clip, and a K
 import optax
 from ml_collections import ConfigDict
 
-from jaxrl import language, models, new_config, part, tasks
+from jaxrl import language, models, new_config, part, schedules, tasks
 from jaxrl.configs import check_scale
 from jaxrl.configs.language import tiny
 from jaxrl.language import objectives
@@ -27,15 +27,15 @@ def _demo() -> ConfigDict:
         language.Reinforcement,
         model=part(models.load_pretrained, name="HuggingFaceTB/SmolLM2-135M-Instruct"),
         task=part(tasks.arithmetic),
-        optimizer=part(optax.adam, learning_rate=2e-5),
+        optimizer=part(optax.adam, learning_rate=part(schedules.linear, peak=2e-5, end=2e-6)),
         prompts=4,
         group_size=8,
         max_new_tokens=20,
         micro_batch=32,
         remat=True,
-        steps=20,
-        eval_every=10,
-        checkpoint_every=10,
+        steps=24,
+        eval_every=12,
+        checkpoint_every=12,
         eval_problems=64,
         eval_samples=4,
     )

@@ -49,7 +49,7 @@ def pretraining(*, smoke: bool) -> ConfigDict:
         task=part(tasks.paths, noise=0.5, **(_SMOKE_GRAPH if smoke else {})),
         optimizer=part(optax.adamw, learning_rate=rate),
         prompts=16 if smoke else 64,
-        steps=200 if smoke else 2000,
+        steps=200 if smoke else 1000,
         eval_problems=4 if smoke else 256,
         **_SIZES,
     )

@@ -26,7 +26,7 @@ class Linear(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         shape = (x.shape[-1], self.features)
-        y = x @ self.param("kernel", nn.initializers.normal(0.02), shape)
+        y = x @ self.param("kernel", nn.initializers.normal(shape[0] ** -0.5), shape)
         if self.has_variable("lora", "down"):
             y += x @ self.get_variable("lora", "down") @ self.get_variable("lora", "up")
         if self.use_bias:

@@ -71,9 +71,13 @@ def from_scratch(
     heads: Count = 4,
     kv_heads: Count | None = None,
     mlp_width: Count | None = None,
+    tied: bool = False,
     words: Sequence[str] | None = None,
 ) -> LanguageModel:
-    """A Llama with random weights. Its tokens are `words` between spaces, or else bytes."""
+    """A Llama with random weights. Its tokens are `words` between spaces, or else bytes.
+
+    `tied` shares the embedding with the head, which slows the learning of words that are only read.
+    """
     if width % (2 * heads) or heads % (kv_heads or heads):
         raise UserError(
             f"The model's width ({width}) must be an even multiple of its heads ({heads}), "
@@ -88,6 +92,7 @@ def from_scratch(
         kv_heads=kv_heads or heads,
         head_dim=width // heads,
         mlp_width=mlp_width or 4 * width,
+        tied=tied,
     )
 
     def save(params: Params, folder: Path) -> None:

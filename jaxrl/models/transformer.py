@@ -37,13 +37,14 @@ class Transformer:
         x, visible = jnp.zeros((1, 1, self.width)), jnp.ones((1, 1), bool)
         inputs = (x, None, jnp.array(0), self._rotation(visible), attention.causal(visible))
         layer_keys = jax.random.split(layers_key, self.layers)
-        table, shape = nn.initializers.normal(0.02), (self.vocab_size, self.width)
+        shape = self.vocab_size, self.width
         params = {
-            "embedding": table(embed_key, shape),
+            "embedding": 0.02 * jax.random.normal(embed_key, shape),
             "layers": jax.vmap(lambda k: _Layer(self).init(k, *inputs)["params"])(layer_keys),
             "norm": {"scale": jnp.ones(self.width)},
         }
-        return params if self.tied else params | {"head": table(head_key, shape)}
+        head = jax.random.normal(head_key, shape) * self.width**-0.5
+        return params if self.tied else params | {"head": head}
 
     def apply(
         self,
