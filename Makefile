@@ -17,8 +17,9 @@ test: $(VENV)/installed-test
 test-all: $(VENV)/installed-test
 	$(PYTEST) --ignore tests/external
 
+# Neither is in constraints.txt: torch would bring CUDA's packages, and gymnax an older JAX.
 test-external: $(VENV)/installed-dev
-	$(INSTALL) torch==2.13.0
+	$(INSTALL) torch==2.13.0 "gymnax==1.1.0; python_version < '3.12'"
 	$(PYTEST) -rs tests/external
 
 lint: $(VENV)/installed-dev
@@ -29,7 +30,7 @@ lint: $(VENV)/installed-dev
 
 # Keeps the pins that still fit pyproject.toml. Delete the file first to take the newest.
 constraints: $(VENV)/installed-dev
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-annotate \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
 		--custom-compile-command "make constraints" -o constraints.txt pyproject.toml
 
 $(BIN)/python:

@@ -12,16 +12,14 @@ import contextlib
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
 
+import peers
 import psutil
-
-from jaxrl.run.cache import cache_folder
 
 HERE = Path(__file__).parent
 PEER = ("torch==2.13.0", "trl==1.20.0", "transformers==5.27.1")
@@ -48,16 +46,6 @@ SHAPES = {
     "main": Shape(64, 32, {4: False, 8: True, 32: True}),
     "long": Shape(32, 128, {4: False, 8: True}),
 }
-
-
-def peer_python(folder: Path) -> Path:
-    python, receipt = folder / "bin" / "python", folder / "installed.txt"
-    if not receipt.exists() or receipt.read_text() != str(PEER):
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        for packages in (PEER[:1], PEER):  # torch first, so that nothing else chooses its build
-            subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
-        receipt.write_text(str(PEER))
-    return python
 
 
 def measure(
@@ -96,9 +84,8 @@ def measure(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--steps", type=int, default=2, help="timed steps, after one to warm up")
-    parser.add_argument("--env", type=Path, default=cache_folder() / "peers" / "trl")
     args = parser.parse_args()
-    python, ratios = peer_python(args.env), {}
+    python, ratios = peers.python_with("trl", *PEER), {}
     for name, shape in SHAPES.items():
         theirs = [
             measure(python, "trl", shape, args.steps, f"--micro-batch={size}", tuned=tuned)

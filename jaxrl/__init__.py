@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl import kernels, language, models, ops, schedules, tasks
+    from jaxrl import control, envs, kernels, language, models, ops, schedules, tasks
     from jaxrl.configs import load_config
     from jaxrl.errors import UserError
     from jaxrl.run.config import new_config
@@ -16,6 +16,8 @@ __version__ = "0.1.0"
 __all__ = [
     "Run",
     "UserError",
+    "control",
+    "envs",
     "kernels",
     "language",
     "load_config",

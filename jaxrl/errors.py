@@ -27,5 +27,5 @@ def import_extra(module: str, *, extra: str) -> ModuleType:
     except ImportError as error:
         raise UserError(
             f"This needs the {extra!r} extra ({error}). "
-            f'In your clone of jaxrl, run: pip install -c constraints.txt ".[{extra}]"'
+            f'In your clone of jaxrl, run: pip install -e ".[{extra}]"'
         ) from error

@@ -30,5 +30,6 @@ def _phases(step: ArrayLike, warmup: int, horizon: int | None) -> tuple[jax.Arra
     if horizon is None:
         raise ValueError("Outside a config, a schedule needs its `horizon`.")
     step = jnp.asarray(step, jnp.float32)
-    ramp = jnp.minimum((step + 1) / (warmup + 1), 1)  # never 0, which would waste the first batch
-    return ramp, jnp.clip((step - warmup) / max(horizon - warmup, 1), 0, 1)
+    rise, fall = float(warmup), float(max(horizon - warmup, 1))  # as integers they could overflow
+    ramp = jnp.minimum((step + 1) / (rise + 1), 1)  # never 0, which would waste the first batch
+    return ramp, jnp.clip((step - rise) / fall, 0, 1)

@@ -1,5 +1,6 @@
 import contextlib
 
+import chex
 import jax
 import pytest
 import toys
@@ -11,8 +12,19 @@ from jaxrl.run.config import check, map_stages
 NAMES = list(configs.bundled())
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_every_config_traces_at_its_own_sizes(name):
+@pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("control/")])
+def test_every_control_config_traces_at_its_own_sizes(name):
+    with contextlib.closing(check(jaxrl.load_config(name)).experiment()) as experiment:
+        programs = experiment.programs()
+        outputs = {name: fn.trace(*args).out_info for name, (fn, args) in programs.items()}
+    chex.assert_trees_all_equal_shapes_and_dtypes(
+        outputs["advance"][0], programs["advance"].arguments[0]
+    )
+    assert outputs["evaluate"]["return"].shape == (1,)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("language/")])
+def test_every_language_config_traces_at_its_own_sizes(name):
     config = jaxrl.load_config(name)
     if "part" in config.model:  # stands in for the download
         config.model = jaxrl.part(jaxrl.models.from_scratch)
@@ -30,7 +42,9 @@ def test_every_config_traces_at_its_own_sizes(name):
 @pytest.mark.parametrize(
     "name",
     [
-        name if name == "language/dapo" else pytest.param(name, marks=pytest.mark.slow)
+        name
+        if name in ("language/dapo", "control/sac")
+        else pytest.param(name, marks=pytest.mark.slow)
         for name in NAMES
     ],
 )
@@ -39,7 +53,9 @@ def test_every_config_runs_and_resumes(name, tmp_path):
     config.update(checkpoint_every=config.steps // 2, keep_checkpoints=2)
     run = jaxrl.train(config, tmp_path)
     lines, arrays = toys.timeless(run), toys.saved_arrays(run)
-    assert any(line["train/grad_norm"] > 0 for line in lines[1:])
+    assert any(
+        line.get(key) for line in lines for key in ("train/grad_norm", "train/q", "train/kl")
+    )
     (tmp_path / "checkpoints" / str(config.steps) / "commit.json").unlink()
     jaxrl.train(config, tmp_path)
     assert (toys.timeless(run), toys.saved_arrays(run)) == (lines, arrays)

@@ -29,14 +29,28 @@ def test_the_reference_lists_exactly_the_public_names():
 
 
 def test_every_config_key_is_documented():
-    text = page("docs/language.md") + page("docs/configs.md")
-    owners = (Settings, jaxrl.language.Reinforcement, jaxrl.language.Supervised)
+    text = "".join(page(f"docs/{name}.md") for name in ("language", "control", "configs"))
+    owners = (
+        Settings,
+        jaxrl.language.Reinforcement,
+        jaxrl.language.Supervised,
+        jaxrl.control.OffPolicy,
+    )
     keys = {field.name for owner in owners for field in dataclasses.fields(owner)}
     assert not {key for key in keys if f"`{key}`" not in text}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["README.md", "docs/language.md", "docs/reference.md"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "README.md",
+        "docs/language.md",
+        "docs/control.md",
+        "docs/environments.md",
+        "docs/reference.md",
+    ],
+)
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", page(name), re.S)

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from jaxrl.run.results import Run
 
@@ -16,8 +17,11 @@ PANELS: Mapping[str, Mapping[str, str]] = {
         "eval/stopped": "stopped cleanly",
     },
     "Reward": {"train/reward": "training", "eval/reward": "held-out"},
+    "Return": {"train/return": "training", "eval/return": "evaluation"},
+    "Length": {"train/length": "training", "eval/length": "evaluation"},
+    "Value estimate": {"train/q": "training"},
     "Cross-entropy": {"train/cross_entropy": "training", "eval/loss": "held-out"},
-    "Entropy (nats a token)": {"train/entropy": "training"},
+    "Entropy (nats)": {"train/entropy": "training"},
 }
 _MARKERS = "os^"
 
@@ -27,6 +31,7 @@ def save_curves(run: Run, path: Path) -> bool:
     lines = run.metrics
     logged = {key for line in lines for key, value in line.items() if value is not None}
     panels = {title: keys for title, keys in PANELS.items() if logged & set(keys)}
+    seeds = [own.metrics for own in run.seeds.values() if own != run]
     if not panels:
         return False
     figure = Figure(figsize=(4 * len(panels), 3.4), dpi=130, layout="constrained")
@@ -34,16 +39,26 @@ def save_curves(run: Run, path: Path) -> bool:
         figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
     ):
         for (key, label), marker in zip(keys.items(), _MARKERS, strict=False):
-            if points := [(line["step"], line[key]) for line in lines if line.get(key) is not None]:
-                sparse = key.startswith("eval/") or len(points) == 1
-                style = {"marker": marker, "markersize": 4} if sparse else {"linewidth": 1}
-                axes.plot(*zip(*points, strict=True), label=label, **style)
+            if key in logged:
+                steps, values = _series(lines, key)
+                sparse = key.startswith("eval/") or len(steps) == 1
+                style: Any = {"marker": marker, "markersize": 4} if sparse else {"linewidth": 1}
+                named = f"{label}, mean of {len(seeds)} seeds" if seeds else label
+                [drawn] = axes.plot(steps, values, label=named, zorder=3, **style)
+                for own in seeds:
+                    axes.plot(*_series(own, key), color=drawn.get_color(), linewidth=0.5, alpha=0.3)
         if "eval/success" in keys:
             axes.set_ylim(-0.02, 1.02)
         axes.set(title=title, xlabel="step")
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
         axes.legend(frameon=False, fontsize="small")
     figure.savefig(path)
     return True
+
+
+def _series(lines: list[dict[str, Any]], key: str) -> tuple[list[int], list[float]]:
+    known = [line for line in lines if line.get(key) is not None]
+    return [line["step"] for line in known], [line[key] for line in known]

@@ -88,6 +88,7 @@ def _parser() -> argparse.ArgumentParser:
         made[name].add_argument("run", help="a run folder")
         made[name].add_argument("--step", type=int, help="a saved step (default: the newest)")
     made["eval"].add_argument("--json", action="store_true", help="print one JSON object")
+    made["eval"].add_argument("--video", metavar="FILE.gif", help="also film a control policy")
     made["export"].add_argument("out", help="a new or empty folder")
     return parser
 
@@ -118,20 +119,28 @@ def _train(args: argparse.Namespace) -> None:
     """Train a config. The same command again resumes."""
     from jaxrl.analysis.curves import save_curves
 
-    name = Path(args.config).name.replace(".py", "").replace(":", "-")
+    name = Path(args.config).name.replace(".py", "")
+    if env := args.overrides.get("env"):  # so that trying another environment needs no --workdir
+        name += f"-{Path(env).name}"
+    name = name.replace(":", "-")
     run = jaxrl.train(_config(args), args.workdir or Path("runs", name))
     picture = run.path / "curves.png"
     print(summary.of_training(run, picture if save_curves(run, picture) else None, args))
 
 
 def _eval(args: argparse.Namespace) -> None:
-    """Evaluate a run on held-out problems, with pass@k up to --config.eval_samples."""
-    metrics = jaxrl.open_run(args.run).evaluate(step=args.step, overrides=args.overrides)
-    if len(metrics) == 1:
-        raise UserError("There is nothing to evaluate on: no problem is held out.")
+    """Evaluate a run on held-out problems or fresh episodes."""
+    run = jaxrl.open_run(args.run)
+    metrics = run.evaluate(step=args.step, overrides=args.overrides, video=args.video)
+    if args.video:
+        print(f"Wrote {args.video}", file=sys.stderr)
+    elif len(metrics) == 1:
+        raise UserError(
+            "There is nothing to evaluate on: no held-out problem, or no eval_episodes."
+        )
     print(json.dumps(metrics) if args.json else summary.of_metrics(metrics))
 
 
 def _export(args: argparse.Namespace) -> None:
-    """Write a run's model as a Hugging Face folder."""
+    """Write a run's model: a Hugging Face folder, or a jax.export policy."""
     print(f"Wrote {jaxrl.open_run(args.run).export(args.out, step=args.step)}")

@@ -23,7 +23,7 @@ _ROWS = {
 
 
 def of_training(run: "Run", picture: Path | None, args: argparse.Namespace) -> str:
-    lines = [*_before_and_after(run), *_samples(run), ""]
+    lines = [*_before_and_after(run), *_returns(run), *_samples(run), ""]
     if picture:
         lines += [f"Learning curves: {_short(picture)}", ""]
     return "\n".join([*lines, "Next:", *(f"  {command}" for command in _next(run, args))])
@@ -45,6 +45,19 @@ def _before_and_after(run: "Run") -> Iterator[str]:
                 yield f"  {label:38}{_number(first.get(key), form):>8}{_number(last[key], form):>8}"
 
 
+def _returns(run: "Run") -> Iterator[str]:
+    rows = {f"seed {seed}": own for seed, own in run.seeds.items()}
+    rows |= {"mean": run} if len(rows) > 1 else {}
+    if run.config.get("eval_episodes"):
+        title = f"Return over {run.config['eval_episodes']} fresh episodes"
+        yield f"\n{title:36}{'before':>10}{'after':>10}"
+        for label, own in rows.items():
+            first, *_, last = [
+                line["eval/return"] for line in own.metrics if "eval/return" in line
+            ] * 2
+            yield f"  {label:34}{_number(first, '.2f'):>10}{_number(last, '.2f'):>10}"
+
+
 def _samples(run: "Run") -> Iterator[str]:
     held_out = [sample for sample in run.samples if sample["split"] == "eval"]
     ends = {"before": 0, "after": held_out[-1]["step"] if held_out else 0}
@@ -62,9 +75,12 @@ def _samples(run: "Run") -> Iterator[str]:
 def _next(run: "Run", args: argparse.Namespace) -> Iterator[str]:
     on_path = shutil.which("jaxrl") == sys.argv[0] or Path(sys.argv[0]).name != "jaxrl"
     command, folder = "jaxrl" if on_path else _short(Path(sys.argv[0])), _short(run.path)
-    yield shlex.join([command, "eval", folder, "--config.eval_samples=8"])
-    yield shlex.join([command, "export", folder, f"{folder}-model"])
-    other = {"seed": run.config["seed"] + 1}
+    one = _short(next(iter(run.seeds.values())).path)
+    is_control = "env" in run.config
+    more = f"--video={folder}.gif" if is_control else "--config.eval_samples=8"
+    yield shlex.join([command, "eval", one, more])
+    yield shlex.join([command, "export", one, f"{folder}-model"])
+    other = {"seed": max(run.seeds) + 1} | ({"seeds": 4} if is_control else {})
     flags = [f"--config.{name}={value}" for name, value in (args.overrides | other).items()]
     yield shlex.join(
         [command, "train", args.config, f"--workdir={folder}-seed{other['seed']}", *flags]

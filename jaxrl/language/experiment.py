@@ -15,7 +15,6 @@ from typing import Annotated, Any, ClassVar, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from jaxrl.errors import UserError
 from jaxrl.language import diagnostics, evaluation, learner, objectives, sampler
@@ -23,12 +22,13 @@ from jaxrl.language.batch import Batch, new_batch
 from jaxrl.language.context import Context, Ledger, Tools
 from jaxrl.language.encoder import Encoder
 from jaxrl.language.layout import Layout
-from jaxrl.language.learner import Learner, Trainable
+from jaxrl.language.learner import Learner
 from jaxrl.language.policy import Policy, Weights
 from jaxrl.models import adapters, sources
 from jaxrl.models.language_model import LanguageModel
-from jaxrl.run.experiment import Metrics, Program, State
-from jaxrl.run.parts import Coefficient, Count, Natural, NonNegative, Part, Positive, Range, Slot
+from jaxrl.run.descent import Descent, Optimizer, Trainable
+from jaxrl.run.experiment import Experiment, Metrics, Program, State
+from jaxrl.run.parts import Count, Natural, NonNegative, Part, Positive, Range, Slot
 from jaxrl.tasks import rewards
 from jaxrl.tasks.catalogue import TaskPart
 from jaxrl.tasks.problems import Problem, Task
@@ -39,7 +39,6 @@ from jaxrl.tasks.workers import Workers
 logger = logging.getLogger(__name__)
 
 Objective = Annotated[Part, Slot(objectives.__name__, inputs=("batch",))]
-Optimizer = Annotated[Part, Slot(optax.__name__, annotations={"learning_rate": Coefficient})]
 Adapter = Annotated[Part, Slot(adapters.__name__)]
 _MODEL, _ADAPTERS, _DATA, _STEPS = range(4)  # the random streams that a run's key is folded into
 _CHECKED_EARLY = 64  # problems
@@ -47,7 +46,7 @@ _HOPELESS_STEPS = 5  # in a row, with no finite update
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class LanguageExperiment(abc.ABC):
+class LanguageExperiment(Experiment):
     """Its fields are config options; docs/language.md explains each."""
 
     model: sources.Model
@@ -73,9 +72,6 @@ class LanguageExperiment(abc.ABC):
         *("remat", "micro_batch", "sample_batch", "max_prompt_tokens"),
         *("reward_timeout", "reward_workers", "saved_samples", "dump_every"),
     )
-
-    @abc.abstractmethod
-    def step(self, state: State) -> tuple[State, Metrics]: ...
 
     @property
     @abc.abstractmethod
@@ -281,5 +277,5 @@ class LanguageExperiment(abc.ABC):
 
     @functools.cached_property
     def _learner(self) -> Learner:
-        settings = (self.optimizer, self.max_grad_norm, self._tools.temperature)
-        return Learner(self._policy, tuple(self._objectives), *settings)
+        descent = Descent(self.optimizer, self.max_grad_norm)
+        return Learner(self._policy, tuple(self._objectives), descent, self._tools.temperature)

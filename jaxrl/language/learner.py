@@ -17,12 +17,8 @@ from jaxrl.language.layout import Columns, Layout
 from jaxrl.language.policy import Policy, Weights
 from jaxrl.ops import reducer
 from jaxrl.ops.reducer import Term
+from jaxrl.run.descent import Descent, Trainable
 from jaxrl.run.parts import Part
-
-
-class Trainable(NamedTuple):
-    weights: Weights  # in float32
-    optimizer: optax.OptState
 
 
 class Update(NamedTuple):
@@ -38,12 +34,11 @@ class Update(NamedTuple):
 class Learner:
     policy: Policy
     objectives: tuple[Part, ...]
-    optimizer: Part
-    max_grad_norm: float | None
+    descent: Descent
     temperature: float
 
     def init(self, weights: Weights) -> Trainable:
-        return Trainable(weights, self._optimizer(0).init(weights))
+        return self.descent.init(weights)
 
     def update(self, trainable: Trainable, frozen: Weights, batch: Batch, step: int) -> Update:
         """Consumes the buffers of `trainable`."""
@@ -101,12 +96,6 @@ class Learner:
             terms |= own
         return terms
 
-    def _optimizer(self, step: Any) -> optax.GradientTransformation:
-        made = self.optimizer.at(step)()
-        if not isinstance(made, optax.GradientTransformation):
-            raise UserError(f"config.optimizer: {self.optimizer.name} gives no Optax optimiser.")
-        return made
-
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def update(
@@ -114,16 +103,12 @@ def update(
 ) -> Update:
     with learner.policy.precision():
         grads, logged, stats = learner.gradient(trainable.weights, frozen, columns, count, step)
-    norm, limit = optax.tree.norm(grads), learner.max_grad_norm
-
-    def descend(old: Trainable) -> Trainable:
-        clipped = optax.tree.scale(jnp.minimum(1, limit / norm), grads) if limit else grads
-        changes, optimizer = learner._optimizer(step).update(clipped, old.optimizer, old.weights)
-        return Trainable(optax.apply_updates(old.weights, changes), optimizer)
-
+    norm = optax.tree.norm(grads)
     finite = jnp.isfinite(norm) & jnp.isfinite(logged["loss"])
     # Not `where`, for which XLA copies the optimiser's state.
-    kept = jax.lax.cond(finite, descend, lambda old: old, trainable)
+    kept = jax.lax.cond(
+        finite, lambda old: learner.descent.apply(old, grads, step), lambda old: old, trainable
+    )
     metrics = logged | {"grad_norm": norm, "skipped_updates": ~finite}
     return Update(kept, metrics, stats.logprob, stats.entropy)
 

@@ -15,7 +15,7 @@ from jaxrl.language import shaping as shaping_module
 from jaxrl.language.batch import ON_REQUEST, Batch
 from jaxrl.language.context import Context, Tools
 from jaxrl.language.experiment import LanguageExperiment, Objective
-from jaxrl.language.learner import Trainable
+from jaxrl.run.descent import Trainable
 from jaxrl.run.experiment import Metrics, State
 from jaxrl.run.parts import Count, Natural, Part, Positive, Range, Slot, unique_names
 from jaxrl.run.records import as_saved

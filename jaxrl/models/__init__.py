@@ -1,5 +1,6 @@
-"""Language models: the transformer, its tokenizer, and what a model of your own must offer."""
+"""Language models, and the torsos and heads of control networks."""
 
+from jaxrl.models import q_heads, torsos, value_heads
 from jaxrl.models.adapters import Linear, lora
 from jaxrl.models.attention import Attend
 from jaxrl.models.language_model import LanguageModel, Network
@@ -15,4 +16,7 @@ __all__ = [
     "from_scratch",
     "load_pretrained",
     "lora",
+    "q_heads",
+    "torsos",
+    "value_heads",
 ]

@@ -41,6 +41,18 @@ def shares(terms: Mapping[str, Term], group: jax.Array) -> dict[str, jax.Array]:
     return {name: term.aggregation(term.mask.astype(bool), group) for name, term in terms.items()}
 
 
+def reduce_whole(
+    **terms: tuple[jax.Array, ArrayLike | None],
+) -> tuple[jax.Array, dict[str, jax.Array]]:
+    """`reduce` for a batch that is neither padded nor split, from `(values, coefficient)` pairs."""
+    made = {
+        name: Term(values, jnp.ones(values.shape, bool), coefficient=coefficient)
+        for name, (values, coefficient) in terms.items()
+    }
+    rows = len(next(iter(made.values())).values)
+    return reduce(made, shares(made, jnp.arange(rows)))
+
+
 def reduce(
     terms: Mapping[str, Term], shares: Mapping[str, jax.Array], weight: ArrayLike = 1.0
 ) -> tuple[jax.Array, dict[str, jax.Array]]:

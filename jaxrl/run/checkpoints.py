@@ -4,6 +4,7 @@ A checkpoint is `STEP/arrays/` (Orbax), `STEP/records.npz`, and `STEP/commit.jso
 last and holds checksums of the rest: Orbax itself loads a flipped bit without complaint.
 """
 
+import contextlib
 import dataclasses
 import itertools
 import json
@@ -27,6 +28,10 @@ from jaxrl.run.folder import COMMIT, committed_steps, write_json
 logger = logging.getLogger(__name__)
 
 
+class DamagedError(Exception):
+    """A checkpoint is missing or cannot be trusted, so an earlier one should be tried."""
+
+
 @dataclasses.dataclass
 class Checkpoints:
     """The checkpoints in one folder. `fingerprint` names the inputs that they depend on."""
@@ -34,8 +39,8 @@ class Checkpoints:
     folder: Path
     fingerprint: Mapping[str, str]
 
-    def save(self, step: int, state: State, *, keep: int) -> None:
-        """Returns once the checkpoint is whole, and only then prunes older ones."""
+    def save(self, step: int, state: State) -> None:
+        """Returns once the checkpoint is whole."""
         folder = self.folder / str(step)
         extras: dict[str, Any] = {}
         arrays = _by_name(state.arrays)
@@ -50,7 +55,7 @@ class Checkpoints:
             folder.mkdir(parents=True)
             # Weights hardly compress, and trying triples the time and takes a copy of them.
             with ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_compression=False)) as writer:
-                writer.save(folder / "arrays", arrays)
+                writer.save(folder / "arrays", _filled(arrays))
             np.savez(folder / "records.npz", **extras)
             write_json(folder / COMMIT, commit)
         except (OSError, ValueError) as error:  # tensorstore reports a full disk as a ValueError
@@ -59,35 +64,43 @@ class Checkpoints:
                 f"Could not save step {step} in {self.folder}: {error}\n"
                 "Earlier checkpoints are whole."
             ) from error
+
+    def prune(self, keep: int) -> None:
         for old in committed_steps(self.folder)[:-keep]:
             (self.folder / str(old) / COMMIT).unlink()  # first, so that half a deletion is ignored
             shutil.rmtree(self.folder / str(old))
 
-    def restore(self, abstract: dict[str, Any], step: int | None = None) -> tuple[int, State]:
+    def restore(
+        self, abstract: dict[str, Any], step: int | None = None, *, partial: bool = False
+    ) -> tuple[int, State]:
         """The checkpoint of `step`, or else the newest whole one, and its step."""
         steps = committed_steps(self.folder)
         if step is not None and step not in steps:
             raise UserError(f"{self.folder} has no checkpoint of step {step}. It has: {steps}.")
         for candidate in reversed(steps) if step is None else [step]:
-            folder = self.folder / str(candidate)
-            try:
-                return candidate, self._read(folder, abstract)
-            except UserError:
-                raise
-            except Exception as error:  # Orbax wraps its readers' errors in a bare Exception
-                if isinstance(error, MemoryError | jax.errors.JaxRuntimeError):
-                    raise
-                logger.warning("The checkpoint %s is damaged: %.300s", folder, error)
+            with contextlib.suppress(DamagedError):
+                return candidate, self.read(abstract, candidate, partial=partial)
         raise UserError(f"{self.folder} holds no whole checkpoint.")
 
+    def read(self, abstract: dict[str, Any], step: int, *, partial: bool = False) -> State:
+        """If `partial`, the checkpoint may hold more arrays than are asked for."""
+        folder = self.folder / str(step)
+        try:
+            return self._read(folder, abstract, partial)
+        except (UserError, MemoryError, jax.errors.JaxRuntimeError):
+            raise
+        except Exception as error:  # Orbax wraps its readers' errors in a bare Exception
+            logger.warning("The checkpoint %s is damaged: %.300s", folder, error)
+            raise DamagedError from error
+
     def set_aside_after(self, step: int) -> None:
-        """Renames later checkpoints, which failed to load, so that new ones overwrite nothing."""
+        """Renames later checkpoints, which cannot be resumed, so that none is overwritten."""
         for later in committed_steps(self.folder):
             if later > step:
                 names = (self.folder / f"{later}.damaged{n or ''}" for n in itertools.count())
                 (self.folder / str(later)).rename(next(n for n in names if not n.exists()))
 
-    def _read(self, folder: Path, abstract: dict[str, Any]) -> State:
+    def _read(self, folder: Path, abstract: dict[str, Any], partial: bool) -> State:
         commit = json.loads((folder / COMMIT).read_text())
         for name, digest in self.fingerprint.items():
             if commit["fingerprint"].get(name, digest) != digest:
@@ -100,12 +113,20 @@ class Checkpoints:
             name: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=leaf.sharding or here)
             for name, leaf in _by_name(abstract).items()
         }
-        for name in sorted({*target, *commit["arrays"]}):
+        for name in sorted(target if partial else {*target, *commit["arrays"]}):
             saved = commit["arrays"].get(name, {}).get("type")
             if saved != (wanted := _type(target[name]) if name in target else None):
                 raise UserError(f"In {folder}, {name} is {saved}, but this config needs {wanted}.")
-        with ocp.StandardCheckpointer() as reader:
-            arrays = reader.restore(folder / "arrays", target)
+        arrays = {
+            name: jax.device_put(np.zeros(leaf.shape, leaf.dtype), leaf.sharding)
+            for name, leaf in target.items()
+            if not leaf.size
+        }
+        if filled := _filled(target):
+            places = ocp.checkpoint_utils.construct_restore_args(filled)
+            request = ocp.args.PyTreeRestore(filled, places, partial_restore=partial)
+            with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
+                arrays |= reader.restore(folder / "arrays", args=request)
         for name, array in arrays.items():
             if _summary(array) != commit["arrays"][name]:
                 raise OSError(f"{name} fails its checksum")
@@ -122,6 +143,11 @@ class Checkpoints:
 def _by_name(tree: Any) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+def _filled(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Orbax refuses empty arrays, which their types describe in full."""
+    return {name: array for name, array in arrays.items() if array.size}
 
 
 def _type(array: Any) -> str:

@@ -33,6 +33,10 @@ class Config:
     settings: Settings
     slot: Slot | None = None
 
+    @property
+    def seeds(self) -> int:
+        return self.experiment.options.get("seeds", 1)
+
 
 def new_config(experiment: Function, /, **entries: Any) -> ConfigDict:
     """A config of `experiment` with every default filled in."""

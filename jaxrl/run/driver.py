@@ -12,12 +12,11 @@ from ml_collections import ConfigDict
 
 from jaxrl.errors import UserError
 from jaxrl.run import folder as layout
-from jaxrl.run import interrupts, stages
+from jaxrl.run import interrupts, lanes, saved_config, stages, store
 from jaxrl.run.cache import keep_compiled_programs
-from jaxrl.run.checkpoints import Checkpoints
 from jaxrl.run.config import Config, Settings, check
 from jaxrl.run.experiment import Experiment, Metrics, State, keys
-from jaxrl.run.metrics import MetricsWriter, set_aside_logs
+from jaxrl.run.metrics import mean_over_seeds, set_aside_logs
 from jaxrl.run.progress import Progress
 from jaxrl.run.results import Run
 
@@ -33,7 +32,16 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> Run:
     checked = check(config)
     if _has_trained(folder):
         horizon = layout.read_manifest(folder)["horizon"]
-        return _run(check(config, horizon=horizon), folder, "train")
+        longer, checked = checked, check(config, horizon=horizon)
+        old, new = (saved_config.describe(one)[0] for one in (checked, longer))
+        fixed = [path for path, *_ in saved_config.differences(old, new) if "horizon" in path]
+        if checked.settings.steps > horizon and fixed:
+            logger.warning(
+                "Past step %d, %s stays at its end value, which may be 0: a schedule keeps the "
+                "horizon that the run began with. To stretch it, start again in another --workdir.",
+                horizon,
+                " and ".join(path.removesuffix(".horizon") for path in fixed),
+            )
     return _run(checked, folder, "train")
 
 
@@ -44,21 +52,23 @@ def _has_trained(folder: Path) -> bool:
 
 def _run(config: Config, folder: Path, name: str) -> Run:
     keep_compiled_programs()
+    if config.seeds > 1:
+        lanes.make_cores_devices()
     with layout.claim(folder):
-        resuming, steps = _has_trained(folder), config.settings.steps
-        if resuming:
+        if resuming := _has_trained(folder):
             layout.check_resumable(folder, config)
         else:
             set_aside_logs(folder)
-            layout.write_description(folder, config, horizon=steps, resuming=False)
-        experiment = stages.build(config, folder, _run)
-        with contextlib.closing(experiment):
-            checkpoints = Checkpoints(folder / layout.CHECKPOINTS, experiment.fingerprint())
-            loop = _Loop(experiment, config.settings, checkpoints)
+            store.describe(folder, config, resuming=False)
+        with contextlib.closing(stages.build(config, folder, _run)) as experiment:
+            experiment.check_length(config.settings.steps)
+            loop = _Loop(experiment, config.settings, Run(folder), store.Store(folder, experiment))
             if resuming:
                 loop.restore()
-                layout.write_description(folder, config, horizon=steps, resuming=True)
-            loop.run(folder, name)
+                store.describe(folder, config, resuming=True)
+            else:
+                loop.state = experiment.init(keys(config.settings.seed, experiment.seeds).init)
+            loop.run(name)
     return Run(folder)
 
 
@@ -66,95 +76,103 @@ def _run(config: Config, folder: Path, name: str) -> Run:
 class _Loop:
     experiment: Experiment
     settings: Settings
-    checkpoints: Checkpoints
+    result: Run
+    store: store.Store
     step: int = -1  # the last one logged; step 0 is the evaluation before training
     saved: int = -1
     state: State = dataclasses.field(init=False)
     began: float = dataclasses.field(default_factory=time.perf_counter)
 
-    def restore(self) -> None:
-        self.step, self.state = self.checkpoints.restore(self.experiment.abstract_arrays())
-        if self.step > self.settings.steps:
-            raise UserError(
-                f"The run has reached step {self.step}, past config.steps={self.settings.steps}."
-            )
-        self.saved = self.step
-        self.checkpoints.set_aside_after(self.step)
-        finished = self.step == self.settings.steps
-        logger.info(
-            "The run has finished its %d steps." if finished else "Resuming at step %d.", self.step
-        )
+    @property
+    def end(self) -> int:
+        return self._round_up(self.settings.steps)
 
-    def run(self, folder: Path, name: str) -> None:
-        settings = self.settings
-        if self.step < 0:
-            self.state = self.experiment.init(keys(settings.seed).init)
-        elif kept := [line for line in Run(folder).metrics if line["step"] == self.step]:
-            self.began -= kept[0]["time/elapsed"]
+    def restore(self) -> None:
+        self.step, self.state = self.store.restore(limit=self.end)
+        self.saved = self.step
+        self.began -= self._last_line().get("time/elapsed", 0)
+        news = (
+            "The run has finished its %d steps."
+            if self.step == self.end
+            else "Resuming at step %d."
+        )
+        logger.info(news, self.step)
+
+    def run(self, name: str) -> None:
+        shown = self.experiment.progress
         with (
             interrupts.deferred() as signals,
-            contextlib.closing(MetricsWriter(folder, self.step)) as writer,
-            contextlib.closing(
-                Progress(name, max(self.step, 0), settings.steps, self.experiment.progress)
-            ) as progress,
+            self.store.logging(self.step),
+            contextlib.closing(Progress(name, max(self.step, 0), self.end, shown)) as progress,
         ):
-            if self.step == settings.steps:
-                self._complete_last_line(Run(folder), writer)
+            if self.step == self.end and "time/eval" not in self._last_line():
+                # It was stopped at what has since become its last step.
+                self.store.log(self.step, self._evaluate(self.state), amend=True)
             try:
-                while self.step < settings.steps and not signals:
-                    self._advance(writer, progress)
-                    if self._due(settings.checkpoint_every, self.step):
+                while self.step < self.end and not signals:
+                    self._advance(progress)
+                    if self._due(self.settings.checkpoint_every, self.step):
                         self._save()
             except Exception:
                 self._rescue()
                 raise
             self._save()
-        if self.step < settings.steps:
-            saved = f"Saved step {self.step} in {folder}. The same command resumes."
+        if self.step < self.end:
+            saved = f"Saved step {self.step} in {self.result.path}. The same command resumes."
             message = saved if self.step > 0 else "Stopped before the first step."
             raise interrupts.Interrupted(message, signals[0])
 
-    def _advance(self, writer: MetricsWriter, progress: Progress) -> None:
-        step, state = self.step + 1, self.state
+    def _advance(self, progress: Progress) -> None:
+        step, state = self._next_stop(), self.state
         metrics: Metrics = {}
         if step > 0:
             start = time.perf_counter()
-            state, metrics = self.experiment.step(state)
+            state, metrics = self.experiment.advance(state, step - self.step)
             jax.block_until_ready(state.arrays)
             metrics["time/step"] = time.perf_counter() - start
-        if step in (0, self.settings.steps) or self._due(self.settings.eval_every, step):
+        if step in (0, self.end) or self._due(self.settings.eval_every, step):
             progress.doing("evaluating")
             try:
                 metrics = _merge(metrics, self._evaluate(state))
             except Exception:
                 # The step has consumed the old state, so keep the new one without its evaluation.
                 if step > 0:
-                    self._commit(step, state, metrics, writer)
+                    self._commit(step, state, metrics)
                 raise
-        self._commit(step, state, metrics, writer)
+        self._commit(step, state, metrics)
         if step > 0:
-            progress.advance(metrics)
+            progress.reach(step, mean_over_seeds(metrics))
         else:
             progress.doing("first step")
 
-    def _commit(self, step: int, state: State, metrics: Metrics, writer: MetricsWriter) -> None:
-        writer.write(step, metrics | {"time/elapsed": time.perf_counter() - self.began})
+    def _next_stop(self) -> int:
+        """The next step at which anything is logged or saved."""
+        settings = self.settings
+        periods = (self.experiment.log_every, settings.eval_every, settings.checkpoint_every)
+        multiples = [(self.step // every + 1) * every for every in periods if every]
+        return self._round_up(min([settings.steps, *multiples])) if self.step >= 0 else 0
+
+    def _round_up(self, step: int) -> int:
+        return step + -step % self.experiment.stride
+
+    def _due(self, every: int, step: int) -> bool:
+        return every > 0 and step % every < self.experiment.stride
+
+    def _commit(self, step: int, state: State, metrics: Metrics) -> None:
+        self.store.log(step, metrics | {"time/elapsed": time.perf_counter() - self.began})
         self.step, self.state = step, state
 
     def _evaluate(self, state: State) -> Metrics:
-        start = time.perf_counter()
-        metrics = self.experiment.evaluate(state, keys(self.settings.seed).evaluate)
-        return metrics | {"time/eval": time.perf_counter() - start}
+        start, key = time.perf_counter(), keys(self.settings.seed, self.experiment.seeds).evaluate
+        return self.experiment.evaluate(state, key) | {"time/eval": time.perf_counter() - start}
 
-    def _complete_last_line(self, run: Run, writer: MetricsWriter) -> None:
-        """Evaluates a run that was stopped at what has since become its last step."""
-        if not run.metrics or "time/eval" not in run.metrics[-1]:
-            writer.amend(self.step, self._evaluate(self.state))
+    def _last_line(self) -> Metrics:
+        return next((line for line in self.result.metrics if line["step"] == self.step), {})
 
     def _save(self) -> None:
-        if self.step > self.saved and (self.step > 0 or self.settings.steps == 0):
+        if self.step > self.saved and (self.step > 0 or self.end == 0):
             self.saved = self.step  # before the save, so that a failed one is not tried again
-            self.checkpoints.save(self.step, self.state, keep=self.settings.keep_checkpoints)
+            self.store.save(self.step, self.state, keep=self.settings.keep_checkpoints)
 
     def _rescue(self) -> None:
         """Keeps the last whole step of a run that fails, if its buffers are still alive."""
@@ -165,10 +183,6 @@ class _Loop:
                 logger.warning("Saved step %d before stopping.", self.step)
             except UserError as error:
                 logger.warning("%s", error)
-
-    @staticmethod
-    def _due(every: int, step: int) -> bool:
-        return every > 0 and step % every == 0
 
 
 def _merge(first: Metrics, second: Metrics) -> Metrics:

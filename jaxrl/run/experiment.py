@@ -1,13 +1,17 @@
 """The contract between an algorithm and the driver."""
 
-from collections.abc import Mapping
+import abc
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
-# Numbers go to `metrics.jsonl`. A list of JSON objects under the key `name` goes to `name.jsonl`,
-# and a dict of arrays to `name/STEP.npz`.
+from jaxrl.errors import UserError
+
+# Numbers, or `[seeds]` NumPy arrays of them, go to `metrics.jsonl`. A list of JSON objects under
+# the key `name` goes to `name.jsonl`, and a dict of arrays to `name/STEP.npz`.
 Metrics = dict[str, Any]
 
 
@@ -35,31 +39,71 @@ class Keys(NamedTuple):
     evaluate: jax.Array  # the same at every evaluation, so that two differ by the weights alone
 
 
-def keys(seed: int) -> Keys:
-    return Keys(*jax.random.split(jax.random.key(seed)))
+def keys(seed: int, seeds: int = 1) -> Keys:
+    """Single keys, or `[seeds]` of them that equal those of runs from `seed` on."""
+    each = [jax.random.split(jax.random.key(seed + index)) for index in range(seeds)]
+    return Keys(*(each[0] if seeds == 1 else jnp.stack(each, axis=1)))
 
 
-class Experiment(Protocol):
+class Experiment(abc.ABC):
     """What `config.experiment` builds from the config's options, allocating nothing."""
 
-    progress: ClassVar[Mapping[str, str]]  # the progress bar's labels, and their metrics
-    free_to_change: ClassVar[tuple[str, ...]]  # options that may differ when a run resumes
+    progress: ClassVar[Mapping[str, str]] = {}  # the progress bar's labels, and their metrics
+    free_to_change: ClassVar[tuple[str, ...]] = ()  # options that may differ when a run resumes
+    model_arrays: ClassVar[tuple[str, ...] | None] = None  # all that is read after training
+    seeds: int = 1
+    log_every: int = 1
 
+    @property
+    def stride(self) -> int:
+        """How many of the config's `steps` one call of `step` makes."""
+        return 1
+
+    @abc.abstractmethod
     def init(self, key: jax.Array) -> State: ...
 
+    @abc.abstractmethod
     def abstract_arrays(self) -> dict[str, Any]:
-        """The shapes and types of `State.arrays`."""
+        """The shapes and types of one seed's `State.arrays`."""
 
+    @abc.abstractmethod
     def step(self, state: State) -> tuple[State, Metrics]:
         """May consume the buffers of `state`, but otherwise leaves it as it was."""
 
+    def advance(self, state: State, steps: int) -> tuple[State, Metrics]:
+        """Several strides at once, which an experiment with a longer `log_every` must offer."""
+        assert steps == self.stride
+        return self.step(state)
+
+    @abc.abstractmethod
     def evaluate(self, state: State, key: jax.Array) -> Metrics: ...
 
-    def export(self, state: State, folder: Path) -> None: ...
+    def check_length(self, steps: int) -> None:  # noqa: B027 (most have no least length)
+        """Warns if a run of so many steps would be of no use."""
+
+    def split(self, state: State) -> Iterable[State]:
+        """Each seed's own state, which is what gets saved."""
+        return [state]
+
+    def join(self, states: Sequence[State]) -> State:
+        [state] = states
+        return state
+
+    def export(self, state: State, folder: Path) -> None:
+        raise UserError("This run has no model to export.")
+
+    def policy(self, state: State) -> Callable[..., Any]:
+        raise UserError("Only control runs have a policy. Export this one, and load that.")
+
+    def film(self, state: State, key: jax.Array, path: Path) -> None:
+        raise UserError("Only control runs have videos. This one's samples are in samples.jsonl.")
 
     def fingerprint(self, *, weights_only: bool = False) -> dict[str, str]:
         """Hashes of what the run reads but does not save: frozen weights, and data."""
+        return {}
 
-    def programs(self) -> dict[str, Program]: ...
+    def programs(self) -> dict[str, Program]:
+        return {}
 
-    def close(self) -> None: ...
+    def close(self) -> None:  # noqa: B027 (many experiments hold nothing)
+        """Ends any processes and environments."""

@@ -58,6 +58,13 @@ def committed_steps(checkpoints: Path) -> list[int]:
     return sorted(int(name) for name in names if name.isdecimal())
 
 
+def seed_folders(folder: Path) -> dict[int, Path]:
+    """The run folder of each seed, if the run has several."""
+    config = read_json(folder / CONFIG)
+    seeds = range(config["seed"], config["seed"] + config.get("seeds", 1))
+    return {seed: folder / f"seed_{seed}" for seed in seeds if len(seeds) > 1}
+
+
 def read_manifest(folder: Path) -> dict[str, Any]:
     if not (folder / MANIFEST).is_file():
         raise UserError(f"{folder} is not a run folder: it has no {MANIFEST}.")
@@ -75,6 +82,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 @contextlib.contextmanager
 def claim(folder: Path) -> Iterator[None]:
     """Holds a folder for one writer. The lock ends with its process, however that ends."""
+    if (folder.parent / MANIFEST).exists() and folder in seed_folders(folder.parent).values():
+        raise UserError(
+            f"{folder} is one seed of {folder.parent}. Resume that, or copy this seed elsewhere."
+        )
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if any(not entry.name.startswith(".") for entry in folder.iterdir()):
@@ -111,10 +122,10 @@ def check_resumable(folder: Path, config: Config) -> None:
         )
 
 
-def write_description(folder: Path, config: Config, *, horizon: int, resuming: bool) -> None:
+def write_description(folder: Path, config: Config, *, resuming: bool) -> None:
     """Saves the config and its code, and for a new run the manifest."""
     if not resuming:
-        write_json(folder / MANIFEST, _manifest() | {"horizon": horizon})
+        write_json(folder / MANIFEST, _manifest() | {"horizon": config.settings.steps})
     described, files = saved_config.describe(config)
     for name, data in files.items():
         (folder / CODE / name).parent.mkdir(parents=True, exist_ok=True)

@@ -23,6 +23,18 @@ def numbers(metrics: Mapping[str, Any]) -> dict[str, float | None]:
     return {k: v if math.isfinite(v) else None for k, v in plain.items()}
 
 
+def mean_over_seeds(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves out seeds that have no value in training, such as those with no finished episode."""
+
+    def mean(name: str, values: np.ndarray) -> Any:
+        known = values if name.startswith("eval/") else values[~np.isnan(values)]
+        return known.item() if known.size == 1 else known.mean() if known.size else math.nan
+
+    return {
+        k: mean(k, v) if isinstance(v, np.ndarray) and v.ndim else v for k, v in metrics.items()
+    }
+
+
 def read_lines(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
     """Each object in a log and the offset of its end, ignoring a last line that was cut short."""
     if not path.exists():

@@ -117,7 +117,7 @@ def expand(value: Any, slot: Slot, where: str) -> Any:
     if slot.natural and (natural := slot.natural(text)) is not None:
         return natural
     raise UserError(
-        f"{where}: there is nothing called {text!r}. {suggest(text, known)} "
+        f"{where}: there is nothing called {text!r}. {suggest(text, [*known, *slot.examples])} "
         "Your own function goes in as file.py:function."
     )
 
@@ -126,7 +126,7 @@ def _short_names(slot: Slot) -> dict[str, Function]:
     if slot.module is None:
         return {}
     members = vars(importlib.import_module(slot.module))  # not `getattr`: deprecated names warn
-    named = {name: members.get(name) for name in members["__all__"]}
+    named = {name: members.get(name) for name in slot.only or members["__all__"]}
     return {name: fn for name, fn in named.items() if inspect.isfunction(fn)}
 
 

@@ -74,7 +74,7 @@ def _parse(text: str, spec: Spec, where: str) -> Any:
     if str in spec.kinds or text in spec.choices:
         return text
     if spec.item or (spec.slot and spec.slot.combine and "," in text):
-        if isinstance(literal, list | tuple):
+        if isinstance(literal, list | tuple) and ... not in literal:
             return list(literal)
         pieces = [text] if os.path.exists(text) else text.strip("[]()").split(",")
         item = spec.item or Spec(slot=spec.slot)

@@ -20,6 +20,8 @@ class Slot:
 
     Attributes:
       module: its public functions are the slot's short names.
+      only: those of them that belong to it, where several slots share a module.
+      examples: of what `natural` takes, to suggest after a mistake.
       inputs: the positional arguments that the slot's owner passes.
       fed: whether the owner also passes keywords, so that required ones are not missing options.
       natural: makes a part of any other text, such as a model id or a file name.
@@ -30,6 +32,8 @@ class Slot:
     """
 
     module: str | None = None
+    only: tuple[str, ...] = ()
+    examples: tuple[str, ...] = ()
     inputs: tuple[str, ...] = ()
     fed: bool = False
     natural: Callable[[str], ConfigDict | None] | None = None
@@ -87,6 +91,11 @@ class Part:
             if isinstance(value, Part) and value.slot is SCHEDULE
         }
         return dataclasses.replace(self, options={**self.options, **now})
+
+
+def value_at(coefficient: Any, step: Any) -> Any:
+    """A `Coefficient`, whether it is a number or a schedule."""
+    return coefficient(step) if callable(coefficient) else coefficient
 
 
 def part(fn: Function, /, **options: Any) -> ConfigDict:

@@ -1,5 +1,6 @@
 """The progress bar."""
 
+import math
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +16,7 @@ class Progress:
 
     def __init__(self, name: str, start: int, steps: int, shown: Mapping[str, str]) -> None:
         self._shown = shown
+        self._values: dict[str, float] = {}
         self._live = sys.stderr.isatty() or "ipykernel" in sys.modules
         self._bar = tqdm.auto.tqdm(
             desc=name,
@@ -29,11 +31,12 @@ class Progress:
     def doing(self, activity: str) -> None:
         self._bar.set_postfix_str(activity, refresh=self._live)
 
-    def advance(self, metrics: Mapping[str, Any]) -> None:
-        values = {label: float(metrics[k]) for label, k in self._shown.items() if k in metrics}
+    def reach(self, step: int, metrics: Mapping[str, Any]) -> None:
+        known = {k: float(metrics.get(name, math.nan)) for k, name in self._shown.items()}
+        values = self._values = self._values | {k: v for k, v in known.items() if math.isfinite(v)}
         words = (f"{k} {v:,.0f}" if abs(v) >= 10 else f"{k} {v:.3f}" for k, v in values.items())
         self._bar.set_postfix_str(", ".join(words), refresh=False)
-        self._bar.update()
+        self._bar.update(step - self._bar.n)
 
     def close(self) -> None:
         self._bar.close()

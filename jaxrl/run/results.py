@@ -2,18 +2,21 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from jaxrl.errors import UserError
 from jaxrl.run import folder as layout
 from jaxrl.run import saved_config, stages
 from jaxrl.run.cache import keep_compiled_programs
 from jaxrl.run.config import check
-from jaxrl.run.metrics import numbers, read_lines
+from jaxrl.run.metrics import mean_over_seeds, numbers, read_lines
 from jaxrl.run.overrides import override
 
 if TYPE_CHECKING:
@@ -22,7 +25,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """A run folder. Its properties only read files; its methods also import the run's parts."""
+    """A run folder. Only `policy` and the methods import the run's parts; the rest read files."""
 
     path: Path
 
@@ -46,16 +49,45 @@ class Run:
         """The saved prompts and completions of a language run."""
         return [line for line, _ in read_lines(self.path / "samples.jsonl")]
 
+    @property
+    def seeds(self) -> dict[int, "Run"]:
+        """Each seed's own run. With several, this run's metrics are their means."""
+        own = {seed: Run(path) for seed, path in layout.seed_folders(self.path).items()}
+        return own or {self.config["seed"]: self}
+
+    @functools.cached_property
+    def policy(self) -> Any:
+        """A control run's newest policy, a function from observation to action."""
+        with self._restored(None, {}) as (experiment, state, _, _):
+            return experiment.policy(state)
+
     def evaluate(
-        self, *, step: int | None = None, overrides: Mapping[str, str] | None = None
+        self,
+        *,
+        step: int | None = None,
+        overrides: Mapping[str, str] | None = None,
+        video: str | os.PathLike[str] | None = None,
     ) -> dict[str, float | None]:
         """Evaluates the newest checkpoint, or that of `step`, leaving the folder as it is.
 
         `overrides` are as on the command line, without the prefix: `{"eval_samples": "16"}`.
+        `video` names a GIF file, for one more episode of a control run.
         """
         from jaxrl.run.experiment import keys
 
+        if video is not None and Path(video).suffix.lower() != ".gif":
+            raise UserError(f"A video is written as a GIF, so name it *.gif, not {video}.")
+        if "seeds" in (overrides or {}):
+            raise UserError(
+                "config.seeds is fixed by training. For more episodes, set eval_episodes."
+            )
+        if video is None and len(seeds := self.seeds.values()) > 1:
+            each = [run.evaluate(step=step, overrides=overrides) for run in seeds]
+            means = mean_over_seeds({k: np.array([own[k] for own in each], float) for k in each[0]})
+            return {k: v if type(v) is int else numbers(means)[k] for k, v in each[0].items()}
         with self._restored(step, overrides or {}) as (experiment, state, step, seed):
+            if video is not None:
+                experiment.film(state, keys(seed).evaluate, layout.local_path(video))
             return {"step": step} | numbers(experiment.evaluate(state, keys(seed).evaluate))
 
     def export(self, folder: str | os.PathLike[str], *, step: int | None = None) -> Path:
@@ -77,6 +109,8 @@ class Run:
     ) -> Iterator[tuple["Experiment", "State", int, int]]:
         from jaxrl.run.checkpoints import Checkpoints
 
+        if several := list(layout.seed_folders(self.path).values()):
+            raise UserError(f"{self.path} has {len(several)} seeds. Choose one, as {several[0]}.")
         if not layout.committed_steps(self.path / layout.CHECKPOINTS):
             raise UserError(f"{self.path} has no checkpoint yet.")
         keep_compiled_programs()
@@ -85,7 +119,9 @@ class Run:
         with contextlib.closing(stages.build(config, self.path)) as experiment:
             fingerprint = experiment.fingerprint(weights_only=True)
             checkpoints = Checkpoints(self.path / layout.CHECKPOINTS, fingerprint)
-            step, state = checkpoints.restore(experiment.abstract_arrays(), step)
+            abstract = experiment.abstract_arrays()
+            wanted = {name: abstract[name] for name in experiment.model_arrays or abstract}
+            step, state = checkpoints.restore(wanted, step, partial=True)
             yield experiment, state, step, config.settings.seed
 
 

@@ -91,7 +91,8 @@ def blame(error: BaseException) -> str | None:
     own = {str(path) for path, _ in _loaded.values()}
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in own]
     places = "".join(f"\n  at {f.filename}, line {f.lineno}: {f.line}" for f in frames)
-    return f"{type(error).__name__}: {error}{places}" if frames else None
+    headline = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {headline}{places}" if frames else None
 
 
 def _execute(name: str, path: Path, source: bytes) -> ModuleType:

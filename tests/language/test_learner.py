@@ -12,6 +12,7 @@ from jaxrl.language import objectives
 from jaxrl.language.learner import Learner
 from jaxrl.models import attention, lora
 from jaxrl.ops import Term, aggregations
+from jaxrl.run.descent import Descent
 from jaxrl.run.parts import Part
 
 RAGGED = toys.batch(sizes=(4, 1, 3))
@@ -31,7 +32,7 @@ def every_aggregation(batch):
 
 def learner(objective=every_aggregation, rate=1.0, max_grad_norm=None, **policy):
     sgd = Part(optax.sgd, {"learning_rate": rate})
-    return Learner(toys.policy(**policy), (Part(objective),), sgd, max_grad_norm, 1.0)
+    return Learner(toys.policy(**policy), (Part(objective),), Descent(sgd, max_grad_norm), 1.0)
 
 
 def gradient(one, batch=RAGGED):

@@ -18,6 +18,7 @@ from jaxrl.run.folder import committed_steps
 def state(step):
     noise = jax.random.normal(jax.random.key(step), (4096,))
     arrays = {"key": jax.random.key(step), "w": {"a": noise, "b": jnp.ones(2, jnp.bfloat16)}}
+    arrays["empty"] = jnp.zeros((0, 3))
     return State(arrays, {"step": step, 3: (None, [2**70, np.arange(step)])})
 
 
@@ -28,8 +29,13 @@ ABSTRACT = jax.eval_shape(lambda: state(0).arrays)
 def store(tmp_path):
     made = Checkpoints(tmp_path, {})
     for step in (1, 2, 3):
-        made.save(step, state(step), keep=2)
+        made.save(step, state(step))
+        made.prune(2)
     return made
+
+
+def test_a_partial_restore_may_ask_for_nothing(store):
+    assert store.restore({}, partial=True)[1].records["step"] == 3
 
 
 def test_the_newest_checkpoint_returns_whole_and_older_ones_are_pruned(store):
@@ -71,16 +77,16 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(store, damage):
 @pytest.mark.parametrize(
     ("error", "seen"), [(KeyboardInterrupt, KeyboardInterrupt), (OSError, UserError)]
 )
-def test_a_save_that_fails_prunes_nothing(store, monkeypatch, error, seen):
+def test_a_save_that_fails_leaves_the_others_whole(store, monkeypatch, error, seen):
     def fail(*args):
         raise error
 
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints, "write_json", fail)
         with pytest.raises(seen):
-            store.save(4, state(4), keep=1)
+            store.save(4, state(4))
     assert committed_steps(store.folder) == [2, 3]
-    store.save(4, state(4), keep=1)
+    store.save(4, state(4))
     assert store.restore(ABSTRACT)[0] == 4
 
 
@@ -97,7 +103,7 @@ def test_a_checkpoint_from_four_devices_loads_on_one(tmp_path):
         jax.config.update("jax_num_cpu_devices", 4)
         split = jax.NamedSharding(jax.sharding.Mesh(jax.devices("cpu"), "x"), jax.P("x"))
         arrays = {"w": jax.device_put(jax.numpy.arange(8.0), split)}
-        Checkpoints(pathlib.Path(sys.argv[1]), {}).save(1, State(arrays, {}), keep=1)
+        Checkpoints(pathlib.Path(sys.argv[1]), {}).save(1, State(arrays, {}))
     """
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
     _, restored = Checkpoints(tmp_path, {}).restore({"w": jax.ShapeDtypeStruct((8,), jnp.float32)})
@@ -106,4 +112,4 @@ def test_a_checkpoint_from_four_devices_loads_on_one(tmp_path):
 
 def test_a_record_that_would_need_pickle_is_named(tmp_path):
     with pytest.raises(UserError, match="state.parts.seen is a set"):
-        Checkpoints(tmp_path, {}).save(1, State({}, {"parts": {"seen": {1}}}), keep=1)
+        Checkpoints(tmp_path, {}).save(1, State({}, {"parts": {"seen": {1}}}))

@@ -15,14 +15,14 @@ import toys
 import jaxrl
 from jaxrl import UserError, part
 from jaxrl.run import folder
-from jaxrl.run.experiment import State
+from jaxrl.run.experiment import Experiment, State
 from jaxrl.run.parts import Coefficient
 
 EVENTS = {}  # step: what to do during it
 
 
 @dataclasses.dataclass
-class Walk:
+class Walk(Experiment):
     rate: Coefficient = 1.0
     progress: ClassVar = {"x": "train/x"}
 
@@ -40,12 +40,6 @@ class Walk:
 
     def evaluate(self, state, key):
         return {"eval/x": state.arrays["x"] + jax.random.normal(key)}
-
-    def fingerprint(self, *, weights_only=False):
-        return {}
-
-    def close(self):
-        pass
 
 
 def train(path, **changes):

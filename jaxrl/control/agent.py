@@ -1,0 +1,67 @@
+"""What an agent is."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+
+from jaxrl.data.transitions import Transition
+from jaxrl.envs.spaces import Spaces
+from jaxrl.errors import UserError
+
+T = TypeVar("T")
+_FITTING = {
+    "discrete": "control/ppo and control/dqn",
+    "continuous": "control/ppo, control/sac and control/td3",
+    "unbounded continuous": "control/ppo",
+}
+
+
+class Clock(NamedTuple):
+    """`step` is the environment steps so far, as a float; `update` numbers updates from replay."""
+
+    step: jax.Array
+    update: jax.Array
+
+    def every(self, period: int, fn: Callable[[T], T], value: T) -> T:
+        """`fn(value)` on one update in `period`, and `value` on the others."""
+        if period == 1:
+            return fn(value)
+        return jax.lax.cond(self.update % period == 0, fn, lambda same: same, value)
+
+
+class Rollout(NamedTuple):
+    """`[time, copy]` transitions, and the agent's memory before them."""
+
+    steps: Transition
+    memory: Any
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Agent:
+    """Three pure functions. Observations reach them as float32, already normalised.
+
+    Attributes:
+      init: `(key) -> state`.
+      act: `(state, memory, observation, key, step) -> (memory, action)`, for a batch. With `key`
+        None it does not explore. Continuous actions are flat, with bounds of -1 and 1.
+      update: `(state, data, key, clock) -> (state, metrics)`. Metrics are averaged for the log, and
+        a `[batch]` one named `td_error` sets the priorities of replay.
+      window: None to learn from each `Rollout`, or the length of `Sequences` to get from replay.
+      memory: `(batch) ->` what `act` remembers when an episode begins.
+    """
+
+    init: Callable[[jax.Array], Any]
+    act: Callable[..., tuple[Any, jax.Array]]
+    update: Callable[..., tuple[Any, dict[str, jax.Array]]]
+    window: int | None = None
+    memory: Callable[[int], Any] = lambda batch: ()
+
+
+def require_actions(spaces: Spaces, kind: str, agent: str) -> None:
+    if (found := str(spaces.action)) != kind:
+        raise UserError(
+            f"{agent} needs {kind} actions, but this environment's are {found}. "
+            f"These fit: {_FITTING[found]}."
+        )

@@ -1,0 +1,284 @@
+"""What on-policy and off-policy training share: collection, seeds, evaluation and export."""
+
+import abc
+import dataclasses
+import functools
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.control import agents, normalisers, video
+from jaxrl.control.agent import Agent, Rollout
+from jaxrl.control.collection import Act, Collector
+from jaxrl.control.policy import Policy
+from jaxrl.control.repetition import Totals, repeat
+from jaxrl.data.transitions import Transition
+from jaxrl.envs import catalogue
+from jaxrl.envs.environment import Environment
+from jaxrl.envs.host import HostEnvironment, HostVector
+from jaxrl.envs.spaces import Spaces
+from jaxrl.envs.vector import DeviceVector
+from jaxrl.errors import UserError
+from jaxrl.run.experiment import Experiment, Metrics, Program, State
+from jaxrl.run.lanes import Lanes
+from jaxrl.run.parts import Count, Natural, Part, Slot, unique_names
+
+logger = logging.getLogger(__name__)
+
+AgentPart = Annotated[Part, Slot(agents.__name__, inputs=("spaces",))]
+NormaliserPart = Annotated[Part, Slot(normalisers.__name__)]
+Arrays = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class ControlExperiment(Experiment):
+    """Its fields are config options; docs/control.md explains each.
+
+    Its arrays lead with a lane for each seed. Methods that take `Arrays` see one seed's.
+    """
+
+    env: catalogue.EnvPart
+    agent: AgentPart
+    normalise: Sequence[NormaliserPart] = ()
+    seeds: Count = 1
+    num_envs: Count = 1
+    rollout_length: Count = 1
+    log_every: Count = 10_000
+    eval_episodes: Natural = 32
+    eval_greedy: bool = True
+
+    progress: ClassVar[Mapping[str, str]] = {
+        "return": "train/return",
+        "steps/s": "time/steps_per_second",
+    }
+    free_to_change: ClassVar[tuple[str, ...]] = ("log_every",)
+    model_arrays: ClassVar[tuple[str, ...]] = ("agent", "normalisers")
+
+    @abc.abstractmethod
+    def _learn(
+        self, arrays: Arrays, rollout: Rollout, key: jax.Array, step: jax.Array, number: jax.Array
+    ) -> tuple[Arrays, Totals]:
+        """Takes in the rollout of this `number`, which began at `step`."""
+
+    def _more_arrays(self, rollout: Transition) -> Arrays:
+        return {}
+
+    @property
+    def stride(self) -> int:
+        return self.num_envs * self.rollout_length
+
+    def init(self, key: jax.Array) -> State:
+        # On a CPU, batched QR decompositions (in orthogonal initialisers) can deadlock each other.
+        start = jax.jit(
+            self._lanes.map(self._init, vectorise=False), out_shardings=self._lanes.sharding
+        )
+        arrays = jax.block_until_ready(start(self._lanes.place(key.reshape(-1))))
+        return State(arrays, self._records(0, [0] * self.seeds))
+
+    def abstract_arrays(self) -> Arrays:
+        return self._abstract(1)
+
+    def step(self, state: State) -> tuple[State, Metrics]:
+        return self.advance(state, self.stride)
+
+    def advance(self, state: State, steps: int) -> tuple[State, Metrics]:
+        start, step, arrays = time.perf_counter(), state.records["step"], state.arrays
+        if isinstance(vector := self._collector.vector, HostVector):
+            saved, episodes = [own["host"] for own in state.records["seeds"]], arrays["episodes"]
+            episodes = episodes._replace(position=vector.catch_up(saved, episodes.position))
+            arrays = arrays | {"episodes": episodes}
+        done = np.array(divmod(step // self.stride, 2**32), np.uint32)
+        arrays, totals = self._advance(arrays, done, np.uint32(steps // self.stride))
+        totals = self._lanes.read(totals)
+        ended = zip(state.records["seeds"], totals["return"][1], strict=True)
+        counts = [own["episodes"] + int(more) for own, more in ended]
+        with np.errstate(invalid="ignore"):  # a metric that nothing went into is NaN
+            metrics = {f"train/{k}": total / count for k, (total, count) in totals.items()}
+        self._refuse_divergence(totals, step)
+        metrics["train/episodes"] = np.array(counts)
+        metrics["time/steps_per_second"] = steps * self.seeds / (time.perf_counter() - start)
+        return State(arrays, self._records(step + steps, counts)), metrics
+
+    def evaluate(self, state: State, key: jax.Array) -> Metrics:
+        if not self.eval_episodes:
+            return {}
+        inputs = self._model(state), self._lanes.place(key.reshape(-1))
+        results = self._lanes.read(self._evaluate(inputs, np.float32(state.records["step"])))
+        if isinstance(vector := self._examiner.vector, HostVector):
+            vector.raise_any_failure()
+        return {f"eval/{k}": v for k, v in results.items()} | {"eval/episodes": self.eval_episodes}
+
+    def split(self, state: State) -> Iterator[State]:
+        for index, records in enumerate(state.records["seeds"]):
+            yield State(self._lanes.pick(state.arrays, index), state.records | {"seeds": [records]})
+
+    def join(self, states: Sequence[State]) -> State:
+        arrays = jax.tree.map(lambda *each: jnp.concatenate(each), *(s.arrays for s in states))
+        seeds = [state.records["seeds"][0] for state in states]
+        return State(self._lanes.place(arrays), states[0].records | {"seeds": seeds})
+
+    def policy(self, state: State) -> Policy:
+        model = jax.tree.map(lambda x: np.asarray(x)[0], self._model(state))
+        act = self._act(model, np.float32(state.records["step"]), explore=False)
+        return Policy(act, self._agent.memory, self._spaces)
+
+    def export(self, state: State, folder: Path) -> None:
+        self.policy(state).export(folder)
+
+    def film(self, state: State, key: jax.Array, path: Path) -> None:
+        video.save(self._env, self.policy(state), key, path)
+
+    def programs(self) -> dict[str, Program]:
+        arrays = self._abstract(self._lanes.width)
+        model = {name: arrays[name] for name in self.model_arrays}
+        return {
+            "advance": Program(self._advance, (arrays, np.zeros(2, np.uint32), np.uint32(1))),
+            "evaluate": Program(self._evaluate, ((model, arrays["key"]), np.float32(0))),
+        }
+
+    def close(self) -> None:
+        for vector in self._host_vectors:
+            vector.close()
+
+    def _abstract(self, lanes: int) -> Arrays:
+        one = jax.eval_shape(self._init, jax.random.key(0), 0)
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct((lanes, *x.shape), x.dtype), one)
+
+    def _init(self, key: jax.Array, lane: jax.Array) -> Arrays:
+        key, agent_key, env_key = jax.random.split(key, 3)
+        blank = self._blank_rollout()
+        return self._more_arrays(blank) | {
+            "key": key,
+            "agent": self._agent.init(agent_key),
+            "episodes": self._collector.start(env_key, lane),
+            "normalisers": self._normalisers.init(blank),
+        }
+
+    @functools.cached_property
+    def _advance(self) -> Any:
+        def advance(arrays: Arrays, lane: jax.Array, done: jax.Array, count: jax.Array) -> Any:
+            def one(arrays: Arrays, index: jax.Array) -> tuple[Arrays, Totals]:
+                low = done[1] + index  # rollouts are counted in two words, which cannot overflow
+                high = done[0] + (low < index)
+                step = (high * 2.0**32 + low) * float(self.stride)
+                key, acting, learning = jax.random.split(arrays["key"], 3)
+                episodes, rollout, scores = self._collector.rollout(
+                    arrays["episodes"],
+                    self._explore(arrays, step),
+                    acting,
+                    lane,
+                    self.rollout_length,
+                )
+                arrays, totals = self._learn(arrays, rollout, learning, step, low)
+                return arrays | {"key": key, "episodes": episodes}, totals | scores
+
+            return repeat(count, one, arrays)
+
+        return jax.jit(
+            self._lanes.map(advance),
+            # A host environment may fail, and then the last whole state is saved.
+            donate_argnums=() if self._lanes.on_host else 0,
+            out_shardings=self._lanes.sharding,
+            compiler_options={"xla_cpu_prefer_vector_width": 512},  # where a CPU has them
+        )
+
+    @functools.cached_property
+    def _evaluate(self) -> Any:
+        def evaluate(own: tuple[Arrays, jax.Array], lane: jax.Array, step: jax.Array) -> Any:
+            act = self._act(own[0], step, explore=not self.eval_greedy)
+            return self._examiner.evaluate(act, own[1], lane)
+
+        return jax.jit(self._lanes.map(evaluate))
+
+    def _explore(self, arrays: Arrays, step: jax.Array) -> Act:
+        return self._act(arrays, step, explore=True)
+
+    def _act(self, arrays: Arrays, step: Any, *, explore: bool) -> Act:
+        def act(memory: Any, observation: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
+            seen = self._normalisers.observation(arrays["normalisers"], observation)
+            return self._agent.act(arrays["agent"], memory, seen, key if explore else None, step)
+
+        return act
+
+    def _model(self, state: State) -> Arrays:
+        return {name: state.arrays[name] for name in self.model_arrays}
+
+    def _blank_rollout(self) -> Transition:
+        shape, space = (self.rollout_length, self.num_envs), self._spaces.observation
+        seen, flag = jnp.zeros((*shape, *space.shape), space.dtype), jnp.zeros(shape, bool)
+        action = self._spaces.action.sample(jax.random.key(0), self.stride)
+        action = action.reshape(*shape, *action.shape[1:])
+        return Transition(seen, action, jnp.zeros(shape), flag, flag, seen, flag)
+
+    def _records(self, step: int, episodes: list[int]) -> dict[str, Any]:
+        vector = self._collector.vector
+        hosts = vector.snapshot() if isinstance(vector, HostVector) else [None] * self.seeds
+        seeds = [{"episodes": n, "host": host} for n, host in zip(episodes, hosts, strict=True)]
+        return {"step": step, "seeds": seeds}
+
+    def _refuse_divergence(self, totals: Totals, step: int) -> None:
+        """The other seeds go on, but one that is NaN for good must not be saved over and over."""
+        faults = {name: ~np.isfinite(total) for name, (total, _) in totals.items()}
+        lanes = set(np.flatnonzero(np.any(list(faults.values()), axis=0)).tolist())
+        names = ", ".join(f"train/{name}" for name, fault in faults.items() if fault.any())
+        if len(lanes) == self.seeds:
+            raise UserError(f"Training diverged after step {step}: {names} is no longer finite.")
+        for lane in sorted(lanes - self._diverged):
+            logger.warning("Seed %d of %d has diverged, in %s.", lane + 1, self.seeds, names)
+        self._diverged.update(lanes)
+
+    def _collector_of(self, count: int) -> Collector:
+        if isinstance(env := self._env, HostEnvironment):
+            self._host_vectors.append(host := HostVector(env, count))
+            return Collector(host, env.action_space, self._agent.memory)
+        return Collector(DeviceVector(env, count), env.action_space, self._agent.memory)
+
+    @functools.cached_property
+    def _collector(self) -> Collector:
+        return self._collector_of(self.num_envs)
+
+    @functools.cached_property
+    def _examiner(self) -> Collector:
+        return self._collector_of(self.eval_episodes)
+
+    @functools.cached_property
+    def _host_vectors(self) -> list[HostVector]:
+        return []
+
+    @functools.cached_property
+    def _diverged(self) -> set[int]:
+        return set()
+
+    @functools.cached_property
+    def _env(self) -> Environment | HostEnvironment:
+        with jax.core.eval_context():  # it may first be asked for during a trace
+            return catalogue.build(self.env)
+
+    @property
+    def _spaces(self) -> Spaces:
+        return Spaces(self._env.observation_space, self._env.action_space)
+
+    @functools.cached_property
+    def _agent(self) -> Agent:
+        with jax.core.eval_context():
+            agent = self.agent(self._spaces)
+        if not isinstance(agent, Agent):
+            raise UserError(f"config.agent: {self.agent.name} must return a jaxrl.control.Agent.")
+        return agent
+
+    @functools.cached_property
+    def _normalisers(self) -> normalisers.Normalisers:
+        names = unique_names([one.name for one in self.normalise])
+        return normalisers.Normalisers(
+            {n: one() for n, one in zip(names, self.normalise, strict=True)}
+        )
+
+    @functools.cached_property
+    def _lanes(self) -> Lanes:
+        return Lanes(self.seeds, on_host=isinstance(self._env, HostEnvironment))

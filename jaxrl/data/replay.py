@@ -1,0 +1,147 @@
+"""Replay buffers on the device."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from jaxrl.data import sum_tree
+from jaxrl.data.transitions import Transition
+from jaxrl.errors import UserError
+from jaxrl.run.parts import Coefficient, Count, NonNegative, Positive, value_at
+
+__all__ = ["prioritised", "uniform"]
+
+
+class Sequences(NamedTuple):
+    """A sample from replay.
+
+    Attributes:
+      steps: `[batch, time]` consecutive transitions.
+      mask: `[batch, time]`; false once the episode, or the newest data, has been passed.
+      weight: `[batch]`, which corrects for how they were drawn.
+      start: `[batch]`, where each begins in the buffer.
+    """
+
+    steps: Transition
+    mask: jax.Array
+    weight: jax.Array
+    start: jax.Array
+
+
+class Buffer(NamedTuple):
+    """A ring of `[row * copy]` transitions, in which a row is one step of every copy."""
+
+    steps: Transition
+    cursor: jax.Array
+    size: jax.Array
+    priorities: Any = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Uniform:
+    capacity: int
+    copies: int
+
+    def init(self, rollout: Transition) -> Buffer:
+        """An empty buffer for `[time, copy]` rollouts shaped like this one."""
+        if self.capacity < rollout.reward.size:
+            raise UserError(
+                f"config.replay.capacity must hold a whole rollout of {rollout.reward.size} steps."
+            )
+        steps = jax.tree.map(lambda x: jnp.zeros((self.capacity, *x.shape[2:]), x.dtype), rollout)
+        return Buffer(steps, jnp.zeros((), int), jnp.zeros((), int))
+
+    def add(self, buffer: Buffer, rollout: Transition) -> Buffer:
+        chex.assert_shape(rollout.reward, (None, self.copies))
+        index = self._next(buffer, count := rollout.reward.size)
+
+        def write(old: jax.Array, new: jax.Array) -> jax.Array:
+            return old.at[index].set(new.reshape(count, *old.shape[1:]), unique_indices=True)
+
+        return buffer._replace(
+            steps=jax.tree.map(write, buffer.steps, rollout),
+            cursor=(buffer.cursor + count) % self.capacity,
+            size=jnp.minimum(buffer.size + count, self.capacity),
+        )
+
+    def sample(
+        self, buffer: Buffer, key: jax.Array, batch: int, length: int, step: Any
+    ) -> Sequences:
+        index = jax.random.randint(key, (batch,), 0, buffer.size)
+        return self._read(buffer, index, length, jnp.ones(batch))
+
+    def observe(self, buffer: Buffer, index: jax.Array, error: jax.Array) -> Buffer:
+        """Hears the `[batch]` errors that the agent made on a sample."""
+        return buffer
+
+    def _next(self, buffer: Buffer, count: int) -> jax.Array:
+        return (buffer.cursor + jnp.arange(count)) % self.capacity
+
+    def _read(self, buffer: Buffer, index: jax.Array, length: int, weight: jax.Array) -> Sequences:
+        ahead = jnp.arange(length) * self.copies
+        steps = jax.tree.map(lambda x: x[(index[:, None] + ahead) % self.capacity], buffer.steps)
+        written = ahead <= (buffer.cursor - 1 - index[:, None]) % self.capacity
+        same_episode = jnp.cumsum(steps.first & (ahead > 0), axis=1) == 0
+        return Sequences(steps, written & same_episode, weight, index)
+
+
+@dataclasses.dataclass(frozen=True)
+class Prioritised(Uniform):
+    """Its `priorities` are a sum tree, and the highest priority so far."""
+
+    alpha: float
+    beta: Any
+    epsilon: float
+
+    def init(self, rollout: Transition) -> Buffer:
+        return (
+            super().init(rollout)._replace(priorities=(sum_tree.empty(self.capacity), jnp.ones(())))
+        )
+
+    def add(self, buffer: Buffer, rollout: Transition) -> Buffer:
+        tree, highest = buffer.priorities
+        index = self._next(buffer, rollout.reward.size)
+        tree = sum_tree.assign(tree, index, jnp.full(index.shape, highest))
+        return super().add(buffer, rollout)._replace(priorities=(tree, highest))
+
+    def sample(
+        self, buffer: Buffer, key: jax.Array, batch: int, length: int, step: Any
+    ) -> Sequences:
+        index, priority = sum_tree.draw(buffer.priorities[0], key, batch)
+        weight = (priority.min() / priority) ** value_at(self.beta, step)
+        return self._read(buffer, index, length, weight)
+
+    def observe(self, buffer: Buffer, index: jax.Array, error: jax.Array) -> Buffer:
+        tree, highest = buffer.priorities
+        priority = (jnp.abs(error) + self.epsilon) ** self.alpha
+        updated = sum_tree.assign(tree, index, priority), jnp.maximum(highest, priority.max())
+        return buffer._replace(priorities=updated)
+
+
+def uniform(copies: int, *, capacity: Count = 100_000) -> Uniform:
+    """Draws evenly from the latest `capacity` transitions."""
+    return Uniform(_whole_rows(capacity, copies), copies)
+
+
+def prioritised(
+    copies: int,
+    *,
+    capacity: Count = 100_000,
+    alpha: NonNegative = 0.6,
+    beta: Coefficient = 0.4,
+    epsilon: Positive = 1e-6,
+) -> Prioritised:
+    """Draws by `(|error| + epsilon) ** alpha`, and new transitions by the highest such priority.
+
+    Losses are weighted by `probability ** -beta`, over the largest weight in the batch.
+    """
+    return Prioritised(_whole_rows(capacity, copies), copies, alpha, beta, epsilon)
+
+
+def _whole_rows(capacity: int, copies: int) -> int:
+    if capacity > 2**30:
+        raise UserError(f"config.replay.capacity must be at most {2**30}.")
+    return -(-capacity // copies) * copies

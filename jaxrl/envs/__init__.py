@@ -1,0 +1,26 @@
+"""Control environments: the interface, those built in, and adapters to other projects'."""
+
+from jaxrl.envs.adapters import gymnasium, gymnax, playground
+from jaxrl.envs.checks import check_environment
+from jaxrl.envs.classic import acrobot, cartpole, mountain_car, mountain_car_continuous, pendulum
+from jaxrl.envs.environment import Environment, Step
+from jaxrl.envs.mazes import gridworld, point_maze
+from jaxrl.envs.spaces import Box, Discrete
+
+__all__ = [
+    "Box",
+    "Discrete",
+    "Environment",
+    "Step",
+    "acrobot",
+    "cartpole",
+    "check_environment",
+    "gridworld",
+    "gymnasium",
+    "gymnax",
+    "mountain_car",
+    "mountain_car_continuous",
+    "pendulum",
+    "playground",
+    "point_maze",
+]

@@ -1,0 +1,44 @@
+"""An environment as two pure functions."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxrl.envs.spaces import Box, Discrete
+
+
+class Step(NamedTuple):
+    """What one action led to. `terminated` means that no reward can follow, so values are 0."""
+
+    state: Any
+    observation: ArrayLike
+    reward: ArrayLike
+    terminated: ArrayLike
+    truncated: ArrayLike = False  # for a cut of the environment's own, besides `max_steps`
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Environment:
+    """One episode's dynamics. Batching, the time limit and resetting are done for it.
+
+    Attributes:
+      observation_space: of one observation.
+      action_space: `step` gets only actions that lie in it.
+      reset: `(key, params) -> (state, observation)`.
+      step: `(key, state, action, params) -> Step`.
+      max_steps: after which an episode is truncated.
+      params: any pytree: the physics or the layouts.
+      render: `(state, params) ->` a `[height, width, 3]` uint8 picture, in plain Python.
+    """
+
+    observation_space: Box
+    action_space: Discrete | Box
+    reset: Callable[[jax.Array, Any], tuple[Any, ArrayLike]]
+    step: Callable[[jax.Array, Any, jax.Array, Any], Step]
+    max_steps: int
+    params: Any = None
+    render: Callable[[Any, Any], np.ndarray] | None = None

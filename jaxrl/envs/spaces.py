@@ -1,0 +1,78 @@
+"""What an environment shows and accepts."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxrl.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True)
+class Discrete:
+    """`size` integers from `start` on. Agents count them from 0."""
+
+    size: int
+    start: int = dataclasses.field(default=0, kw_only=True)
+
+    def __str__(self) -> str:
+        return "discrete"
+
+    def sample(self, key: jax.Array, count: int) -> jax.Array:
+        """`[count]` uniform actions."""
+        return jax.random.randint(key, (count,), 0, self.size)
+
+    def from_agent(self, action: jax.Array) -> jax.Array:
+        return action + self.start
+
+
+class Box:
+    """Arrays between `low` and `high`, which broadcast to `shape` and may be infinite.
+
+    Agents act in a flat vector from -1 to 1, and only `from_agent` knows the real bounds. So
+    acting, warm-up, replay and targets cannot disagree on them.
+    """
+
+    def __init__(
+        self,
+        low: ArrayLike | list[float],
+        high: ArrayLike | list[float],
+        shape: tuple[int, ...] | None = None,
+        *,
+        dtype: Any = np.float32,
+    ) -> None:
+        self.shape = (
+            np.broadcast_shapes(np.shape(low), np.shape(high)) if shape is None else tuple(shape)
+        )
+        self.low, self.high = (
+            np.broadcast_to(np.asarray(x, np.float32), self.shape) for x in (low, high)
+        )
+        self.dtype = np.dtype(jax.dtypes.canonicalize_dtype(dtype))
+        self.size = self.low.size
+        if not (self.low <= self.high).all():
+            raise UserError(f"A Box needs low <= high, not {low} and {high}.")
+        self._finite = np.isfinite(self.low) & np.isfinite(self.high)
+
+    def __str__(self) -> str:
+        return "continuous" if self._finite.all() else "unbounded continuous"
+
+    def sample(self, key: jax.Array, count: int) -> jax.Array:
+        """`[count, size]` uniform actions, in the agent's units."""
+        return jax.random.uniform(key, (count, self.size), minval=-1, maxval=1)
+
+    def from_agent(self, action: jax.Array) -> jax.Array:
+        """`[..., *shape]` within the bounds, from `[..., size]`. Unbounded axes are not scaled."""
+        low, high = np.where(self._finite, self.low, -1), np.where(self._finite, self.high, 1)
+        shaped = action.reshape(*action.shape[:-1], *self.shape)
+        return jnp.clip((high + low) / 2 + (high - low) / 2 * shaped, self.low, self.high)
+
+
+@dataclasses.dataclass(frozen=True)
+class Spaces:
+    """All that an agent is told about its environment."""
+
+    observation: Box
+    action: Discrete | Box

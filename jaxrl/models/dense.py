@@ -1,0 +1,37 @@
+"""Flax's dense layer, with a gradient that suits small batches on a CPU."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+
+_THIN = 64  # features; past that, transposing costs more than it saves
+
+
+def dense(features: int, **options: Any) -> nn.Module:
+    """For `[batch, feature]` inputs."""
+    return nn.Dense(features, dot_general=lambda x, kernel, *_, **__: _times(x, kernel), **options)
+
+
+@jax.custom_vjp
+def _times(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return x @ kernel
+
+
+def _backward(saved: tuple[jax.Array, jax.Array], d_y: jax.Array) -> tuple[jax.Array, jax.Array]:
+    x, kernel = saved
+    if min(kernel.shape) > _THIN:
+        return d_y @ kernel.T, x.T @ d_y
+
+    def transposing_first(x: jax.Array, d_y: jax.Array) -> jax.Array:
+        # XLA sends a matmul whose left side is transposed to a slower library.
+        keep = jax.lax.optimization_barrier
+        return keep(x.T) @ d_y if x.shape[1] <= d_y.shape[1] else keep(keep(d_y.T) @ x).T
+
+    d_kernel = jax.lax.platform_dependent(
+        x, d_y, cpu=transposing_first, default=lambda a, b: a.T @ b
+    )
+    return d_y @ kernel.T, d_kernel
+
+
+_times.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _backward)
