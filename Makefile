@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
+TPU_VENV ?= .venv-tpu
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
-.PHONY: install demo test test-all test-external lint constraints
+.PHONY: install demo test test-all test-external test-tpu lint constraints
 
 install: $(VENV)/installed
 
@@ -12,15 +13,21 @@ demo: $(VENV)/installed
 	$(BIN)/jaxrl train language/grpo
 
 test: $(VENV)/installed-test
-	$(PYTEST) --ignore tests/external -m "not slow"
+	$(PYTEST) --ignore tests/external --ignore tests/tpu -m "not slow"
 
 test-all: $(VENV)/installed-test
-	$(PYTEST) --ignore tests/external
+	$(PYTEST) --ignore tests/external --ignore tests/tpu
 
 # Neither is in constraints.txt: torch would bring CUDA's packages, and gymnax an older JAX.
 test-external: $(VENV)/installed-dev
 	$(INSTALL) torch==2.13.0 "gymnax==1.1.0; python_version < '3.12'"
 	$(PYTEST) -rs tests/external
+
+# libtpu gets an environment of its own, and no network. Linux only.
+test-tpu:
+	$(MAKE) VENV=$(TPU_VENV) $(TPU_VENV)/installed-tpu $(TPU_VENV)/installed-test
+	unshare -rn $(TPU_VENV)/bin/python -c "import libtpu"
+	unshare -rn env JAX_PLATFORMS=cpu $(TPU_VENV)/bin/python -m pytest -q -n 2 --dist worksteal tests/tpu
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -30,7 +37,7 @@ lint: $(VENV)/installed-dev
 
 # Keeps the pins that still fit pyproject.toml. Delete the file first to take the newest.
 constraints: $(VENV)/installed-dev
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --extra tpu --no-annotate \
 		--custom-compile-command "make constraints" -o constraints.txt pyproject.toml
 
 $(BIN)/python:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from jaxrl.errors import UserError
     from jaxrl.run.config import new_config
     from jaxrl.run.driver import train
+    from jaxrl.run.meshes import mesh
     from jaxrl.run.parts import part
     from jaxrl.run.results import Run, open_run
 
@@ -21,6 +22,7 @@ __all__ = [
     "kernels",
     "language",
     "load_config",
+    "mesh",
     "models",
     "new_config",
     "open_run",
@@ -35,6 +37,7 @@ _HOMES = {
     "Run": "run.results",
     "UserError": "errors",
     "load_config": "configs",
+    "mesh": "run.meshes",
     "new_config": "run.config",
     "open_run": "run.results",
     "part": "run.parts",

@@ -1,5 +1,3 @@
-import contextlib
-
 import chex
 import jax
 import pytest
@@ -7,16 +5,19 @@ import toys
 
 import jaxrl
 from jaxrl import configs
-from jaxrl.run.config import check, map_stages
+from jaxrl.run import planning
 
 NAMES = list(configs.bundled())
 
 
+def traced(config):
+    programs = planning.programs(config, jax.devices())
+    return programs, {k: one.fn.trace(*one.arguments).out_info for k, one in programs.items()}
+
+
 @pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("control/")])
 def test_every_control_config_traces_at_its_own_sizes(name):
-    with contextlib.closing(check(jaxrl.load_config(name)).experiment()) as experiment:
-        programs = experiment.programs()
-        outputs = {name: fn.trace(*args).out_info for name, (fn, args) in programs.items()}
+    programs, outputs = traced(jaxrl.load_config(name))
     chex.assert_trees_all_equal_shapes_and_dtypes(
         outputs["advance"][0], programs["advance"].arguments[0]
     )
@@ -26,13 +27,11 @@ def test_every_control_config_traces_at_its_own_sizes(name):
 @pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("language/")])
 def test_every_language_config_traces_at_its_own_sizes(name):
     config = jaxrl.load_config(name)
-    if "part" in config.model:  # stands in for the download
+    if "part" in config.model and not config.model.config:  # stands in for the download
         config.model = jaxrl.part(jaxrl.models.from_scratch)
-    made = map_stages(check(config).experiment, lambda stage, _: stage.experiment.options["model"])
-    with contextlib.closing(made()) as experiment:
-        programs, state = experiment.programs(), experiment.abstract_arrays()["policy"]
-    outputs = {name: fn.trace(*arguments).out_info for name, (fn, arguments) in programs.items()}
-    assert outputs["sample"].tokens.shape[-1] == config.max_new_tokens
+    programs, outputs = traced(config)
+    state = programs["update"].arguments[1]
+    assert outputs["evaluate"].tokens.shape[-1] == config.max_new_tokens
     types = [
         jax.tree.map(lambda x: (x.shape, x.dtype), s) for s in (outputs["update"].trainable, state)
     ]

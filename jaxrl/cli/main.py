@@ -74,20 +74,22 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=jaxrl.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     made = {}
-    for fn in (_list, _show, _train, _eval, _export):
+    for fn in (_list, _show, _train, _eval, _export, _plan):
         name = fn.__name__.lstrip("_")
-        epilog = _OVERRIDES if fn in (_show, _train, _eval) else None
+        epilog = _OVERRIDES if fn in (_show, _train, _eval, _plan) else None
         made[name] = commands.add_parser(
             name, help=fn.__doc__, description=fn.__doc__, epilog=epilog
         )
         made[name].set_defaults(command=fn)
-    for name in ("show", "train"):
+    for name in ("show", "train", "plan"):
         made[name].add_argument("config", help="a bundled name or a file, with an optional :scale")
     made["train"].add_argument("--workdir", help="the run folder (default: runs/CONFIG)")
     for name in ("eval", "export"):
         made[name].add_argument("run", help="a run folder")
         made[name].add_argument("--step", type=int, help="a saved step (default: the newest)")
-    made["eval"].add_argument("--json", action="store_true", help="print one JSON object")
+    for name in ("eval", "plan"):
+        made[name].add_argument("--json", action="store_true", help="print one JSON object")
+    made["plan"].add_argument("--on", required=True, metavar="SLICE", help="such as v6e-256")
     made["eval"].add_argument("--video", metavar="FILE.gif", help="also film a control policy")
     made["export"].add_argument("out", help="a new or empty folder")
     return parser
@@ -139,6 +141,18 @@ def _eval(args: argparse.Namespace) -> None:
             "There is nothing to evaluate on: no held-out problem, or no eval_episodes."
         )
     print(json.dumps(metrics) if args.json else summary.of_metrics(metrics))
+
+
+def _plan(args: argparse.Namespace) -> None:
+    """Compile a config for a TPU slice that you do not have, and say whether it fits."""
+    from jaxrl.run import slices, tpu_compiler
+
+    target = slices.parse(args.on)
+    tpu_compiler.keep_offline()  # before the config imports JAX
+    from jaxrl.run import planning
+
+    made = planning.plan(_config(args), target)
+    print(json.dumps(made) if args.json else summary.of_plan(made))
 
 
 def _export(args: argparse.Namespace) -> None:

@@ -100,3 +100,28 @@ def _line(text: str, width: int = 120) -> str:
 
 def _short(path: Path) -> str:
     return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
+
+
+def of_plan(plan: Mapping[str, Any]) -> str:
+    def gib(size: int | None) -> str:
+        return "" if size is None else f"{size / 2**30:.2f}"
+
+    programs = plan["programs"]
+    kinds = dict.fromkeys(kind for one in programs.values() for kind in one["memory"])
+    table = {"GiB a chip": list(programs)}
+    for kind in sorted(kinds, key=lambda kind: kind == "activations"):
+        table[f"  {kind}"] = [gib(one["memory"].get(kind)) for one in programs.values()]
+    table["  peak"] = [gib(one["peak_bytes_per_chip"]) for one in programs.values()]
+    lines = [f"{name:16}" + "".join(f"{cell:>10}" for cell in row) for name, row in table.items()]
+    lines += ["", "Meshes, and collectives in the compiled code (one in a loop counts once)"]
+    for name, one in programs.items():
+        mesh = " ".join(f"{axis}={size}" for axis, size in one["mesh"].items())
+        counts = sorted((one["collectives"] or {}).items())
+        otherwise = "too large to compile" if one["collectives"] is None else "none"
+        lines.append(f"  {name:10}{mesh}: {', '.join(f'{n} {k}' for k, n in counts) or otherwise}")
+    verdict = (
+        f"It {'fits' if plan['fits'] else 'does not fit'} {plan['slice']}: "
+        f"{gib(plan['peak_bytes_per_chip'])} of {gib(plan['bytes_per_chip'])} GiB a chip. "
+        "This was compiled, not run."
+    )
+    return "\n".join([*lines, "", verdict, *plan["advice"]])

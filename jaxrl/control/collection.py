@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxrl import sharding
 from jaxrl.control.agent import Rollout
 from jaxrl.data.transitions import Transition
 from jaxrl.envs.spaces import Box, Discrete
@@ -40,7 +41,7 @@ class Collector:
         self, episodes: Episodes, act: Act, keys: jax.Array, lane: jax.Array
     ) -> tuple[Episodes, Transition]:
         """`keys` is a pair. An episode's score stays readable until the step after its last."""
-        position, *carried = episodes
+        position, *carried = sharding.constrain(episodes, sharding.DATA)
         blank = [self.blank_memory(self.vector.count), jnp.zeros(()), jnp.zeros(())]
         memory, score, length = jax.tree.map(
             lambda old, new: where(~position.first, old, new), carried, blank

@@ -25,6 +25,7 @@ from jaxrl.envs.host import HostEnvironment, HostVector
 from jaxrl.envs.spaces import Spaces
 from jaxrl.envs.vector import DeviceVector
 from jaxrl.errors import UserError
+from jaxrl.run import meshes
 from jaxrl.run.experiment import Experiment, Metrics, Program, State
 from jaxrl.run.lanes import Lanes
 from jaxrl.run.parts import Count, Natural, Part, Slot, unique_names
@@ -47,6 +48,7 @@ class ControlExperiment(Experiment):
     agent: AgentPart
     normalise: Sequence[NormaliserPart] = ()
     seeds: Count = 1
+    mesh: meshes.MeshPart = meshes.mesh
     num_envs: Count = 1
     rollout_length: Count = 1
     log_every: Count = 10_000
@@ -57,7 +59,7 @@ class ControlExperiment(Experiment):
         "return": "train/return",
         "steps/s": "time/steps_per_second",
     }
-    free_to_change: ClassVar[tuple[str, ...]] = ("log_every",)
+    free_to_change: ClassVar[tuple[str, ...]] = ("log_every", "mesh")
     model_arrays: ClassVar[tuple[str, ...]] = ("agent", "normalisers")
 
     @abc.abstractmethod
@@ -68,6 +70,11 @@ class ControlExperiment(Experiment):
 
     def _more_arrays(self, rollout: Transition) -> Arrays:
         return {}
+
+    @property
+    def _batch(self) -> int:
+        """What the devices of `mesh.data` share."""
+        return self.num_envs
 
     @property
     def stride(self) -> int:
@@ -135,12 +142,27 @@ class ControlExperiment(Experiment):
         video.save(self._env, self.policy(state), key, path)
 
     def programs(self) -> dict[str, Program]:
-        arrays = self._abstract(self._lanes.width)
+        where = self._lanes.sharding
+        arrays = jax.tree.map(lambda x: x.update(sharding=where), self._abstract(self._lanes.width))
         model = {name: arrays[name] for name in self.model_arrays}
-        return {
-            "advance": Program(self._advance, (arrays, np.zeros(2, np.uint32), np.uint32(1))),
-            "evaluate": Program(self._evaluate, ((model, arrays["key"]), np.float32(0))),
+        memory = {
+            "agent": model,
+            "environments": arrays["episodes"],
+            "replay": arrays.get("replay"),
         }
+
+        def program(fn: Any, *arguments: Any, idle: Any, remedy: str) -> Program:
+            return Program(fn, arguments, where.mesh, memory, idle, remedy)
+
+        counters, spare = (np.zeros(2, np.uint32), np.uint32(1)), [*memory.values()][1:]
+        fewer = "lower config.seeds, config.num_envs or config.replay.capacity"
+        programs = {"advance": program(self._advance, arrays, *counters, idle=(), remedy=fewer)}
+        if self.eval_episodes:
+            inputs, fewer = (model, arrays["key"]), "lower config.eval_episodes"
+            programs["evaluate"] = program(
+                self._evaluate, inputs, np.float32(0), idle=spare, remedy=fewer
+            )
+        return programs
 
     def close(self) -> None:
         for vector in self._host_vectors:
@@ -281,4 +303,17 @@ class ControlExperiment(Experiment):
 
     @functools.cached_property
     def _lanes(self) -> Lanes:
-        return Lanes(self.seeds, on_host=isinstance(self._env, HostEnvironment))
+        on_host, wish = isinstance(self._env, HostEnvironment), self.mesh()
+
+        def fault(shape: meshes.Shape) -> str | None:
+            if shape.size > shape.data:
+                return "control splits only its data"
+            if on_host and shape.data > 1:
+                return "an environment on the host trains on one device"
+            if self._batch % shape.data:
+                return f"data={shape.data} does not divide the batch of {self._batch}"
+            return None
+
+        whole = meshes.Shape(*(length or 1 for length in wish))
+        data = meshes.choose(whole, self.devices, fault, key="mesh", spare="data").data
+        return Lanes(self.seeds, self.devices, data, on_host)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from jaxrl import sharding
 from jaxrl.errors import UserError
 
 T = TypeVar("T")
@@ -26,6 +27,7 @@ def passes(
     `data` is `[time, copy]` and `memory` is `[copy]`. With any memory, each copy's steps stay in
     order. Without, every step is a sequence of its own.
     """
+    memory, data = sharding.constrain((memory, data))  # gathered once, to be shuffled as a whole
     remembers = bool(jax.tree.leaves(memory))
     if not remembers:
         data = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[None], data)
@@ -35,8 +37,9 @@ def passes(
         raise UserError(f"config.agent.minibatches ({minibatches}) must divide {what} ({count}).")
 
     def one(state: T, chosen: jax.Array) -> tuple[T, Any]:
-        own = jax.tree.map(lambda x: x[chosen], memory), jax.tree.map(lambda x: x[:, chosen], data)
-        return update(state, *own)
+        before = sharding.constrain(jax.tree.map(lambda x: x[chosen], memory), sharding.DATA)
+        steps = jax.tree.map(lambda x: x[:, chosen], data)
+        return update(state, before, sharding.constrain(steps, sharding.WHOLE, sharding.DATA))
 
     return jax.lax.scan(one, state, _orders(key, epochs, count).reshape(epochs * minibatches, -1))
 

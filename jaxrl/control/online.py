@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl import sharding
 from jaxrl.control.agent import Clock, Rollout
 from jaxrl.control.collection import Act
 from jaxrl.control.experiment import Arrays, ControlExperiment
@@ -78,12 +79,14 @@ class OffPolicy(ControlExperiment):
         self, arrays: Arrays, rollout: Rollout, key: jax.Array, step: jax.Array, number: jax.Array
     ) -> tuple[Arrays, Totals]:
         statistics = self._normalisers.update(arrays["normalisers"], rollout.steps)
-        filled = self._replay.add(arrays["replay"], rollout.steps)
+        # Each device keeps all of replay, so that sampling crosses no link.
+        filled = self._replay.add(arrays["replay"], sharding.constrain(rollout.steps))
 
         def update(carry: Any, index: jax.Array) -> tuple[Any, Totals]:
             agent, buffer = carry[0], filled._replace(priorities=carry[1])
             drawing, updating = jax.random.split(jax.random.fold_in(key, index))
             sample = self._replay.sample(buffer, drawing, self.batch_size, self._agent.window, step)
+            sample = sharding.constrain(sample, sharding.DATA)
             sample = sample._replace(steps=self._normalisers.transitions(statistics, sample.steps))
             clock = Clock(step, number * self.updates + index)
             agent, metrics = self._agent.update(agent, sample, updating, clock)
@@ -96,6 +99,10 @@ class OffPolicy(ControlExperiment):
         (agent, priorities), totals = repeat(count, update, (arrays["agent"], filled.priorities))
         buffer = filled._replace(priorities=priorities)
         return arrays | {"agent": agent, "replay": buffer, "normalisers": statistics}, totals
+
+    @property
+    def _batch(self) -> int:
+        return self.batch_size
 
     @functools.cached_property
     def _replay(self) -> Any:

@@ -1,19 +1,20 @@
 """Log-probabilities and entropies from hidden states, without holding all the logits."""
 
+import dataclasses
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.sharding import AbstractMesh
 from jax.typing import ArrayLike
 
-from jaxrl.kernels.implementations import Impl, choose
-
-# A chunk aims at this many logits (4 MiB, within a CPU's cache) but is never too thin for a matmul.
-_CHUNK_LOGITS = 2**20
-_MIN_CHUNK = 1024
+from jaxrl import sharding
+from jaxrl.kernels.implementations import Impl, resolve
+from jaxrl.kernels.softmax import Slopes, Sums
+from jaxrl.kernels.statistics_xla import Chunks, logits
 
 
 class TokenStats(NamedTuple):
@@ -24,6 +25,19 @@ class TokenStats(NamedTuple):
     mean_logprob: jax.Array  # the uniform mean over the vocabulary
 
 
+class Passes(Protocol):
+    """The two passes over one device's tokens and words. A target elsewhere is -1."""
+
+    def sums(
+        self, hidden: jax.Array, head: jax.Array, targets: jax.Array, scale: jax.Array
+    ) -> Sums: ...
+
+    def gradients(
+        self, hidden: jax.Array, head: jax.Array, targets: jax.Array, slopes: Slopes
+    ) -> tuple[jax.Array, jax.Array]: ...
+
+
+@functools.partial(jax.jit, static_argnames="impl")
 def token_stats(
     hidden: ArrayLike,
     head: ArrayLike,
@@ -34,28 +48,37 @@ def token_stats(
 ) -> TokenStats:
     """Statistics of `softmax(hidden @ head.T / temperature)`, accumulated in float32.
 
+    On a mesh, tokens are split over the Auto axes `data` and `fsdp`, and the vocabulary over
+    `model`. The head is never gathered.
+
     Args:
       hidden: `[tokens, width]`.
       head: `[vocab, width]`.
       targets: `[tokens]` ids whose log-probability is wanted.
       temperature: positive; one value, or `[tokens]`.
-      impl: `reference` builds all the logits; `xla` goes through the vocabulary in chunks.
+      impl: `reference` builds all the logits. `xla` goes through the vocabulary in chunks. `pallas`
+        keeps each block of logits on the chip, and is interpreted off a TPU.
     """
-    hidden, head, targets = jnp.asarray(hidden), jnp.asarray(head), jnp.asarray(targets)
+    dtype = jnp.result_type(hidden, head)
+    hidden, head, targets = (
+        jnp.asarray(hidden, dtype),
+        jnp.asarray(head, dtype),
+        jnp.asarray(targets),
+    )
     chex.assert_rank([hidden, head], 2)
     chex.assert_shape(head, (None, hidden.shape[1]))
     chex.assert_shape(targets, hidden.shape[:1])
     chex.assert_type(targets, int)
     scale = jnp.broadcast_to(1 / jnp.asarray(temperature, jnp.float32), targets.shape)
-    chunk = min(len(head), max(_MIN_CHUNK, _CHUNK_LOGITS // max(len(hidden), 1) // 128 * 128))
-    xla: Callable[..., TokenStats] = functools.partial(chunked, chunk)
-    fn = choose(impl, reference=_reference, xla=xla)
-    return fn(hidden, head, targets, scale)
+    chosen = resolve(impl, "token_stats", _trial)
+    if chosen == "reference" or not len(hidden):
+        return _reference(hidden, head, targets, scale)
+    passes: Passes = Chunks()
+    if chosen == "pallas":
+        from jaxrl.kernels.statistics_pallas import Blocks
 
-
-def logits(hidden: jax.Array, head: jax.Array) -> jax.Array:
-    """`[..., width]` times `[vocab, width]`, in float32 whatever the inputs."""
-    return jnp.einsum("...w,vw->...v", hidden, head, preferred_element_type=jnp.float32)
+        passes = Blocks.fitting(hidden.shape[1], dtype) or passes
+    return in_pieces(passes, sharding.mesh_of(head, hidden), hidden, head, targets, scale)
 
 
 def _reference(
@@ -69,80 +92,88 @@ def _reference(
     )
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def chunked(
-    size: int, hidden: jax.Array, head: jax.Array, targets: jax.Array, scale: jax.Array
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def in_pieces(
+    passes: Passes,
+    mesh: AbstractMesh,
+    hidden: jax.Array,
+    head: jax.Array,
+    targets: jax.Array,
+    scale: jax.Array,
 ) -> TokenStats:
-    """Visits `size` words at a time, and recomputes their logits in the backward pass."""
-    return _forward(size, hidden, head, targets, scale)[0]
-
-
-class _Chunk(NamedTuple):
-    start: jax.Array
-    rows: jax.Array  # [size, width] of the head
-    fresh: jax.Array  # [size]; the last chunk overlaps the one before, so the head is never padded
-    hit: jax.Array  # [tokens, size], true at each token's target
-
-
-def _chunk(index: jax.Array, size: int, head: jax.Array, targets: jax.Array) -> _Chunk:
-    start = jnp.minimum(index * size, len(head) - size)
-    ids = start + jnp.arange(size)
-    fresh = ids >= index * size
-    rows = jax.lax.dynamic_slice_in_dim(head, start, size)
-    return _Chunk(start, rows, fresh, fresh & (ids == targets[:, None]))
+    """The backward pass computes the logits again, once."""
+    return _forward(passes, mesh, hidden, head, targets, scale)[0]
 
 
 def _forward(
-    size: int, hidden: jax.Array, head: jax.Array, targets: jax.Array, scale: jax.Array
+    passes: Passes, mesh: AbstractMesh, *inputs: jax.Array
 ) -> tuple[TokenStats, tuple[jax.Array, ...]]:
-    def visit(index: jax.Array, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        # Over the words so far: mass = sum(exp(z - top)), moment = sum(exp(z - top) * (z - top)).
-        top, mass, moment, total, picked = carry
-        chunk = _chunk(index, size, head, targets)
-        z = logits(hidden, chunk.rows) * scale[:, None]
-        new_top = jnp.maximum(top, z.max(axis=1))
-        shifted, shift = z - new_top[:, None], top - new_top
-        weights = jnp.where(chunk.fresh, jnp.exp(shifted), 0)
-        return (
-            new_top,
-            jnp.exp(shift) * mass + weights.sum(axis=1),
-            jnp.exp(shift) * (moment + shift * mass) + (weights * shifted).sum(axis=1),
-            total + jnp.where(chunk.fresh, z, 0).sum(axis=1),
-            picked + jnp.where(chunk.hit, z, 0).sum(axis=1),
-        )
+    hidden, head, *_ = inputs
+    rows, words = _split(mesh, hidden, head)
 
-    zero = jnp.zeros_like(scale)
-    start = (zero - 1e30, zero, zero, zero, zero)
-    top, mass, moment, total, picked = jax.lax.fori_loop(0, -(-len(head) // size), visit, start)
+    def local(hidden: jax.Array, head: jax.Array, targets: jax.Array, scale: jax.Array) -> Sums:
+        own = passes.sums(hidden, head, _own_ids(targets, len(head), words), scale)
+        top, *rest = own.raised(jax.lax.pmax(own.top, words))
+        return Sums(top, *jax.lax.psum(rest, words))
+
+    layout = jax.P(rows), jax.P(words), jax.P(rows), jax.P(rows)
+    top, mass, moment, total, picked = sharding.per_device(local, mesh, layout, layout[0])(*inputs)
     log_mass = jnp.log(mass)
     entropy = log_mass - moment / mass
     stats = TokenStats(picked - top - log_mass, entropy, total / len(head) - top - log_mass)
-    return stats, (hidden, head, targets, scale, top + log_mass, entropy)
+    return stats, (*inputs, top + log_mass, entropy)
 
 
 def _backward(
-    size: int, saved: tuple[jax.Array, ...], cotangent: TokenStats
+    passes: Passes, mesh: AbstractMesh, saved: tuple[jax.Array, ...], cotangent: TokenStats
 ) -> tuple[jax.Array, jax.Array, None, jax.Array]:
-    hidden, head, targets, scale, normaliser, entropy = saved
-    d_logprob, d_entropy, d_mean = (column[:, None] for column in cotangent)
+    hidden, head, _, scale, normaliser, entropy = saved
+    rows, words = _split(mesh, hidden, head)
+    d_logprob, d_entropy, d_mean = (scale * column for column in cotangent)
+    pull = d_logprob + d_mean + d_entropy * entropy
+    slopes = Slopes(scale, normaliser, d_logprob, d_mean / len(head), pull, d_entropy)
 
-    def visit(index: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        d_scaled_hidden, d_head = carry
-        chunk = _chunk(index, size, head, targets)
-        logprobs = logits(hidden, chunk.rows) * scale[:, None] - normaliser[:, None]
-        through_softmax = d_logprob + d_mean + d_entropy * (logprobs + entropy[:, None])
-        d_z = d_logprob * chunk.hit + d_mean / len(head) - jnp.exp(logprobs) * through_softmax
-        d_raw = jnp.where(chunk.fresh, d_z * scale[:, None], 0).astype(hidden.dtype)
-        d_scaled_hidden += jnp.dot(d_raw, chunk.rows, preferred_element_type=jnp.float32)
-        d_rows = jnp.dot(d_raw.T, hidden, preferred_element_type=jnp.float32).astype(head.dtype)
-        d_rows += jax.lax.dynamic_slice_in_dim(d_head, chunk.start, size)
-        return d_scaled_hidden, jax.lax.dynamic_update_slice_in_dim(d_head, d_rows, chunk.start, 0)
+    def local(hidden: jax.Array, head: jax.Array, targets: jax.Array, slopes: Slopes) -> Any:
+        own = _own_ids(targets, len(head), words)
+        d_hidden, d_head = passes.gradients(hidden, head, own, slopes)
+        return jax.lax.psum(d_hidden, words), jax.lax.psum(d_head, rows)
 
-    start = (jnp.zeros(hidden.shape, jnp.float32), jnp.zeros_like(head))
-    d_hidden, d_head = jax.lax.fori_loop(0, -(-len(head) // size), visit, start)
+    layout = jax.P(rows), jax.P(words), jax.P(rows), jax.P(rows)
+    d_hidden, d_head = sharding.per_device(local, mesh, layout, layout[:2])(*saved[:3], slopes)
     # The logits depend on `scale * hidden` alone, which gives one gradient from the other.
-    d_scale = (d_hidden * hidden).sum(axis=1) / scale
-    return d_hidden.astype(hidden.dtype), d_head, None, d_scale
+    d_scale = (d_hidden.astype(jnp.float32) * hidden).sum(axis=1) / scale
+    return d_hidden.astype(hidden.dtype), d_head.astype(head.dtype), None, d_scale
 
 
-chunked.defvjp(_forward, _backward)
+in_pieces.defvjp(_forward, _backward)
+
+
+def _split(mesh: AbstractMesh, hidden: jax.Array, head: jax.Array) -> tuple[sharding.Axes, ...]:
+    wanted = (len(hidden), sharding.BATCH), (len(head), sharding.MODEL)
+    return tuple(sharding.dividing(mesh, size, axes) for size, axes in wanted)
+
+
+def _own_ids(targets: jax.Array, size: int, words: sharding.Axes) -> jax.Array:
+    own = targets.astype(jnp.int32) - (size * jax.lax.axis_index(words) if words else 0)
+    return jnp.where((own >= 0) & (own < size), own, -1)
+
+
+def _trial(impl: Impl) -> Any:
+    """Several blocks each way with a ragged last one, in one span and in several."""
+    from jaxrl.kernels.statistics_pallas import Blocks
+
+    rng = np.random.default_rng(0)
+    hidden, head = (jnp.asarray(rng.normal(size=(n, 256)), jnp.bfloat16) for n in (1100, 2500))
+    targets, cotangent = rng.integers(2500, size=1100), rng.normal(size=(3, 1100))
+
+    def stats(hidden: jax.Array, head: jax.Array) -> TokenStats:
+        whole = token_stats(hidden, head, targets, temperature=8.0, impl=impl)
+        passes: Passes = Chunks()
+        if impl == "pallas" and (blocks := Blocks.fitting(256, head.dtype)):
+            passes = dataclasses.replace(blocks, span=blocks.size)
+        scale = jnp.full(1100, 0.2)
+        split = in_pieces(passes, sharding.mesh_of(), hidden, head, jnp.array(targets), scale)
+        return jax.tree.map(jnp.add, whole, split)
+
+    values, backward = jax.vjp(stats, hidden, head)
+    return values, backward(TokenStats(*cotangent.astype(np.float32)))

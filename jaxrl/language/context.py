@@ -13,7 +13,7 @@ from jaxrl.errors import UserError, suggest
 from jaxrl.kernels import TokenStats
 from jaxrl.language.batch import Batch, new_batch, objects
 from jaxrl.language.encoder import Encoder
-from jaxrl.language.policy import Weights
+from jaxrl.language.policy import Policy, Weights
 from jaxrl.language.sampler import Sampler
 from jaxrl.run import records
 from jaxrl.tasks.problems import Problem, Task
@@ -25,6 +25,7 @@ class Tools:
     """The parts of an experiment that a context works with."""
 
     encoder: Encoder
+    policy: Policy  # as it is scored
     sampler: Sampler
     rewards: Mapping[Scorer, float]  # and their weights
     group_size: int
@@ -112,6 +113,7 @@ class Context:
                 prompts,
                 episode,
                 self._sampler_key,
+                stop_ids=tools.encoder.model.tokenizer.stop_ids,
                 temperature=float(tools.temperature if temperature is None else temperature),
                 step=self.step,
             )
@@ -131,8 +133,7 @@ class Context:
     def score(self, batch: Batch, *, model: str = "policy") -> TokenStats:
         """`[sequence, token]` statistics of the batch's tokens, at the config's temperature."""
         with self._ledger.timing("score"):
-            policy = self._tools.sampler.policy
-            return policy.score(self._weights(model), batch, self._tools.temperature)
+            return self._tools.policy.score(self._weights(model), batch, self._tools.temperature)
 
     def reward(self, batch: Batch) -> Batch:
         """Adds `reward/<name>` for each reward, and `reward`, their weighted sum.

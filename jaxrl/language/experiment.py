@@ -13,19 +13,20 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.errors import UserError
-from jaxrl.language import diagnostics, evaluation, learner, objectives, sampler
+from jaxrl.kernels.implementations import Impl
+from jaxrl.language import diagnostics, evaluation, objectives, placing, programs, sampler
 from jaxrl.language.batch import Batch, new_batch
 from jaxrl.language.context import Context, Ledger, Tools
 from jaxrl.language.encoder import Encoder
-from jaxrl.language.layout import Layout
 from jaxrl.language.learner import Learner
 from jaxrl.language.policy import Policy, Weights
 from jaxrl.models import adapters, sources
-from jaxrl.models.language_model import LanguageModel
+from jaxrl.models.language_model import LanguageModel, whole
+from jaxrl.models.placement import Placement
+from jaxrl.run import meshes
 from jaxrl.run.descent import Descent, Optimizer, Trainable
 from jaxrl.run.experiment import Experiment, Metrics, Program, State
 from jaxrl.run.parts import Count, Natural, NonNegative, Part, Positive, Range, Slot
@@ -56,6 +57,9 @@ class LanguageExperiment(Experiment):
     lora: Adapter | None = None
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     remat: bool = False
+    mesh: meshes.MeshPart = meshes.mesh
+    sample_mesh: meshes.MeshPart = meshes.mesh
+    kernels: Impl = "auto"
     prompts: Count = 8
     micro_batch: Count | None = 8
     sample_batch: Count = 256
@@ -69,6 +73,7 @@ class LanguageExperiment(Experiment):
     saved_samples: Natural = 4
 
     free_to_change: ClassVar[tuple[str, ...]] = (
+        *("mesh", "sample_mesh", "kernels"),
         *("remat", "micro_batch", "sample_batch", "max_prompt_tokens"),
         *("reward_timeout", "reward_workers", "saved_samples", "dump_every"),
     )
@@ -81,6 +86,16 @@ class LanguageExperiment(Experiment):
     def _needs_reference(self) -> bool:
         return False
 
+    @property
+    def _sampled(self) -> dict[str, tuple[int, int]]:
+        """The prompts and the group size of each use of the sampler."""
+        return {"evaluate": (self.eval_problems, self.eval_samples)} if self.eval_problems else {}
+
+    @property
+    def _sequences(self) -> int:
+        """In one update."""
+        return self.prompts
+
     def init(self, key: jax.Array) -> State:
         self._check(self._task.longest(_CHECKED_EARLY) or self._task.held_out(1))
         trainable = self._learner.init(self._starting_weights(key))
@@ -88,9 +103,10 @@ class LanguageExperiment(Experiment):
 
     def abstract_arrays(self) -> dict[str, Any]:
         def arrays(key: jax.Array) -> dict[str, Any]:
-            return {"key": key, "policy": self._learner.init(self._trained(key, self._shapes))}
+            return {"key": key, "policy": self._descent.init(self._trained(key, self._shapes))}
 
-        return jax.eval_shape(arrays, jax.random.key(0))
+        shapes = jax.eval_shape(arrays, jax.random.key(0))
+        return shapes | {"policy": self._placement.abstract(shapes["policy"])}
 
     def evaluate(self, state: State, key: jax.Array) -> Metrics:
         if not self._held_out:
@@ -111,44 +127,42 @@ class LanguageExperiment(Experiment):
     def export(self, state: State, folder: Path) -> None:
         weights = state.arrays["policy"].weights
         if lora := self._policy.lora:
-            params = lora.merge(self._base(state.arrays["key"], "float32"), weights["lora"])
+            params = lora.merge(self._base(_key(state), "float32"), weights["lora"])
         else:
             params = weights["params"]
         sources.export(self._model, params, folder)
 
     def fingerprint(self, *, weights_only: bool = False) -> dict[str, str]:
         model, found = self._model, {}
+        _ = self._placements  # so that a wrong mesh is refused before any download
         if model.fingerprint:
             found["starting model's files"] = model.fingerprint()
         elif model.load:
             digest = hashlib.sha256()
             for leaf in jax.tree.leaves(model.load()):
-                digest.update(np.asarray(leaf).tobytes())
+                digest.update(whole(leaf).tobytes())
             found["starting model's weights"] = digest.hexdigest()
         return found if weights_only else found | {"task's data": self._task.fingerprint()}
 
     def programs(self) -> dict[str, Program]:
-        """The sampler and the update at the largest shapes that the config allows."""
         arrays, size = self.abstract_arrays(), self._tools.group_size
-        frozen = {"params": self._shapes} if self.lora else {}
-        tokens = np.zeros((self.prompts * size, self.max_new_tokens), np.int32)
-        batch = self._with_learner_columns(
-            new_batch(
-                [Problem("")] * self.prompts,
-                [[0] * self.max_prompt_tokens] * self.prompts,
-                tokens,
-                np.full(len(tokens), self.max_new_tokens, np.int32),
-            )
+        frozen = {"params": self._placement.abstract(self._shapes, self._policy.dtype)}
+
+        def longest(prompts: int) -> Batch:
+            tokens = np.zeros((prompts * size, self.max_new_tokens), np.int32)
+            texts = [[0] * self.max_prompt_tokens] * prompts
+            length = np.full(len(tokens), self.max_new_tokens, np.int32)
+            return new_batch([Problem("")] * prompts, texts, tokens, length)
+
+        return programs.of(
+            self._learner,
+            self._tools.sampler,
+            arrays["policy"],
+            base=frozen if self.lora else {},
+            reference=frozen if self._needs_reference and not self.lora else {},
+            batch=self._with_learner_columns(longest(self._sequences // size)),
+            sampled=self._sampled,
         )
-        layout = Layout.of(batch, self.micro_batch)
-        prompts = batch.prompt[::size], batch.prompt_length[::size]
-        request = sampler.Request(*prompts, batch.group.reshape(-1, size), arrays["key"], 1.0, 0)
-        weights = frozen | arrays["policy"].weights
-        updating = (self._learner, arrays["policy"], frozen, layout.gather(batch), layout.count, 0)
-        return {
-            "sample": Program(sampler.generate, (self._tools.sampler, weights, request)),
-            "update": Program(learner.update, updating),
-        }
 
     def close(self) -> None:
         self._workers.close()
@@ -164,7 +178,7 @@ class LanguageExperiment(Experiment):
                 scorer.check(problem)
 
     def _begin(self, state: State) -> tuple[Context, Ledger]:
-        key, step = state.arrays["key"], state.records["step"]
+        key, step = _key(state), state.records["step"]
         if sum(self._skipped) == _HOPELESS_STEPS:
             raise UserError(
                 f"No loss or gradient was finite in the last {_HOPELESS_STEPS} steps. "
@@ -196,7 +210,7 @@ class LanguageExperiment(Experiment):
         return self._untrained(state) | state.arrays["policy"].weights
 
     def _untrained(self, state: State) -> Weights:
-        return self._frozen(state.arrays["key"]) if self.lora else {}
+        return self._frozen(_key(state)) if self.lora else {}
 
     def _frozen(self, key: jax.Array) -> Weights:
         """The starting model: the base under LoRA, and the reference. One copy serves both."""
@@ -207,7 +221,9 @@ class LanguageExperiment(Experiment):
         return self._frozen_by_key[name]
 
     def _starting_weights(self, key: jax.Array) -> Weights:
-        return self._trained(key, self._shapes if self.lora else self._base(key, "float32"))
+        if self.lora:
+            return self._placement.make(lambda key: self._trained(key, self._shapes), key)
+        return {"params": self._base(key, "float32")}
 
     def _trained(self, key: jax.Array, params: adapters.Params) -> Weights:
         if lora := self._policy.lora:
@@ -215,13 +231,25 @@ class LanguageExperiment(Experiment):
         return {"params": params}
 
     def _base(self, key: jax.Array, dtype: str) -> adapters.Params:
-        model = self._model
-        params = (
-            model.load()
-            if model.load
-            else jax.jit(model.network.init)(jax.random.fold_in(key, _MODEL))
+        if self._model.load:
+            return self._placement.load(self._model.load(), dtype)
+
+        def drawn(key: jax.Array) -> adapters.Params:
+            params = self._model.network.init(jax.random.fold_in(key, _MODEL))
+            return jax.tree.map(lambda leaf: leaf.astype(dtype), params)
+
+        return self._placement.make(drawn, key)
+
+    @property
+    def _placement(self) -> Placement:
+        return self._placements[0]
+
+    @functools.cached_property
+    def _placements(self) -> tuple[Placement, Placement]:
+        wishes = self.mesh(), self.sample_mesh()
+        return placing.choose(
+            self._model.network, self._shapes, self._sequences, self.devices, *wishes
         )
-        return jax.tree.map(lambda leaf: jnp.array(leaf, dtype), params)
 
     @functools.cached_property
     def _skipped(self) -> collections.deque[bool]:
@@ -251,10 +279,18 @@ class LanguageExperiment(Experiment):
 
     @functools.cached_property
     def _policy(self) -> Policy:
-        automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+        automatic = "float32" if self.devices[0].platform == "cpu" else "bfloat16"
         dtype = automatic if self.dtype == "auto" else self.dtype
         lora = self.lora() if self.lora else None
-        return Policy(self._model.network, lora, dtype, self.remat, self.micro_batch)
+        return Policy(
+            self._model.network,
+            lora,
+            dtype,
+            self.remat,
+            self.micro_batch,
+            self._placement,
+            self.kernels,
+        )
 
     @functools.cached_property
     def _workers(self) -> Workers:
@@ -266,16 +302,32 @@ class LanguageExperiment(Experiment):
 
     @functools.cached_property
     def _tools(self) -> Tools:
-        stop_ids = self._model.tokenizer.stop_ids
+        policy = dataclasses.replace(self._policy, placement=self._placements[1])
         return Tools(
             encoder=Encoder(self._model, self.max_prompt_tokens, self.max_new_tokens),
-            sampler=sampler.Sampler(self._policy, stop_ids, self.max_new_tokens, self.sample_batch),
+            policy=self._policy,
+            sampler=sampler.Sampler(
+                policy,
+                self.max_new_tokens,
+                self.sample_batch,
+                trained_on=None if policy == self._policy else self._placement,
+            ),
             rewards={},
             group_size=1,
             temperature=1.0,
         )
 
     @functools.cached_property
+    def _descent(self) -> Descent:
+        return Descent(self.optimizer, self.max_grad_norm)
+
+    @functools.cached_property
     def _learner(self) -> Learner:
-        descent = Descent(self.optimizer, self.max_grad_norm)
-        return Learner(self._policy, tuple(self._objectives), descent, self._tools.temperature)
+        return Learner(
+            self._policy, tuple(self._objectives), self._descent, self._tools.temperature
+        )
+
+
+def _key(state: State) -> jax.Array:
+    """The run's key, free of the one device that restoring ties it to."""
+    return jax.random.wrap_key_data(jax.device_get(jax.random.key_data(state.arrays["key"])))

@@ -1,6 +1,7 @@
 """Arranges a batch into micro-batches in which completions share their prompt."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from jaxrl.language.batch import Batch, bucket
 
 Columns = dict[str, Any]
+_WORTH_SHARING = 0.1  # of the tokens; below that, plain causal rows suit attention kernels better
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,22 +27,34 @@ class Layout:
     width: int
 
     @classmethod
-    def of(cls, batch: Batch, micro_batch: int | None) -> "Layout":
-        """At most `micro_batch` sequences at a time, splitting a group only if it is larger."""
+    def of(cls, batch: Batch, micro_batch: int | None, shards: int = 1) -> "Layout":
+        """At most `micro_batch` sequences at a time on each of `shards`, in the fewest tokens.
+
+        If sharing would save little, as with long completions, each row holds just one.
+        """
         sharing: dict[tuple[int, bytes], list[int]] = {}
         for row, (length, prompt) in enumerate(zip(batch.prompt_length, batch.prompt, strict=True)):
             sharing.setdefault((batch.group[row], prompt[-length:].tobytes()), []).append(row)
-        size = _even_share(max(map(len, sharing.values())), micro_batch)
-        blocks = [
-            rows[i : i + size] for rows in sharing.values() for i in range(0, len(rows), size)
-        ]
-        prompts = _even_share(len(blocks), micro_batch and micro_batch // size)
-        count = -(-len(blocks) // prompts)
-        rows = np.full((bucket(count, 1) * prompts, size), -1)
+        sizes = np.array([len(rows) for rows in sharing.values()])
+        width = min(bucket(batch.length.max()), batch.mask.shape[1])
+
+        def split(size: int) -> tuple[int, int]:
+            """The micro-batches, and each shard's rows in one, with `size` completions a row."""
+            each = -(-int((-(-sizes // size)).sum()) // shards)
+            at_once = _even_share(each, micro_batch and micro_batch // size)
+            return -(-each // at_once), at_once
+
+        def cost(size: int) -> float:
+            tokens = math.prod(split(size)) * (bucket(batch.prompt_length.max()) + size * width)
+            return tokens * (1 if size > 1 else 1 - _WORTH_SHARING)
+
+        size = min(range(min(int(sizes.max()), micro_batch or len(batch.group)), 0, -1), key=cost)
+        count, at_once = split(size)
+        rows = np.full((bucket(count, 1) * at_once * shards, size), -1)
+        blocks = (own[i : i + size] for own in sharing.values() for i in range(0, len(own), size))
         for place, block in zip(rows, blocks, strict=False):
             place[: len(block)] = block
-        width = min(bucket(batch.length.max()), batch.mask.shape[1])
-        return cls(rows.reshape(-1, prompts, size), count, width)
+        return cls(rows.reshape(-1, at_once * shards, size), count, width)
 
     def gather(self, batch: Batch) -> Columns:
         """The numeric columns as `[micro_batch, prompt, completion, ...]`, with padding masked."""

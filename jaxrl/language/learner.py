@@ -13,7 +13,7 @@ import optax
 from jaxrl.errors import UserError
 from jaxrl.kernels import TokenStats
 from jaxrl.language.batch import Batch
-from jaxrl.language.layout import Columns, Layout
+from jaxrl.language.layout import Columns
 from jaxrl.language.policy import Policy, Weights
 from jaxrl.ops import reducer
 from jaxrl.ops.reducer import Term
@@ -38,11 +38,12 @@ class Learner:
     temperature: float
 
     def init(self, weights: Weights) -> Trainable:
-        return self.descent.init(weights)
+        """Takes over the buffers of `weights`, and lays the optimiser's state out like them."""
+        return self.policy.placement.make(self.descent.init, weights, donate_argnums=0)
 
     def update(self, trainable: Trainable, frozen: Weights, batch: Batch, step: int) -> Update:
         """Consumes the buffers of `trainable`."""
-        layout = Layout.of(batch, self.policy.micro_batch)
+        layout = self.policy.layout(batch)
         done = update(self, trainable, frozen, layout.gather(batch), layout.count, step)
         metrics = {name: float(value) for name, value in done.metrics.items()}
         scores = (layout.scatter(column, batch) for column in (done.logprob, done.entropy))
@@ -52,7 +53,7 @@ class Learner:
         self, weights: Weights, frozen: Weights, columns: Columns, count: Any, step: Any
     ) -> tuple[Weights, dict[str, jax.Array], TokenStats]:
         """The gradient, logged terms and statistics of the first `count` micro-batches."""
-        shape = columns["mask"].shape
+        shape, placement = columns["mask"].shape, self.policy.placement
         blank = TokenStats(*[jnp.zeros(shape)] * len(TokenStats._fields))
 
         def shares_given(stats: TokenStats) -> dict[str, jax.Array]:
@@ -74,11 +75,11 @@ class Learner:
 
         def accumulate(index: Any, carry: Any) -> Any:
             grads, (logged, stats) = jax.grad(loss, has_aux=True)(weights, index)
-            sums = jax.tree.map(jnp.add, carry[:2], (grads, logged))
+            sums = jax.tree.map(jnp.add, carry[:2], (placement.constrain(grads), logged))
             return *sums, jax.tree.map(lambda every, own: every.at[index].set(own), carry[2], stats)
 
         zeros = (
-            jax.tree.map(jnp.zeros_like, weights),
+            placement.constrain(jax.tree.map(jnp.zeros_like, weights)),
             dict.fromkeys([*shares, "loss"], jnp.zeros(())),
         )
         if shape[0] == 1:  # without the loop, XLA needs no second copy of the gradient
@@ -101,7 +102,7 @@ class Learner:
 def update(
     learner: Learner, trainable: Trainable, frozen: Weights, columns: Columns, count: Any, step: Any
 ) -> Update:
-    with learner.policy.precision():
+    with learner.policy.tracing():
         grads, logged, stats = learner.gradient(trainable.weights, frozen, columns, count, step)
     norm = optax.tree.norm(grads)
     finite = jnp.isfinite(norm) & jnp.isfinite(logged["loss"])
@@ -110,7 +111,7 @@ def update(
         finite, lambda old: learner.descent.apply(old, grads, step), lambda old: old, trainable
     )
     metrics = logged | {"grad_norm": norm, "skipped_updates": ~finite}
-    return Update(kept, metrics, stats.logprob, stats.entropy)
+    return Update(learner.policy.placement.constrain(kept), metrics, stats.logprob, stats.entropy)
 
 
 def _as_batch(columns: Columns, stats: TokenStats) -> Batch:

@@ -1,7 +1,9 @@
-"""How a model is run in training: in what precision, with what frozen, and on shared prompts."""
+"""How a model is run in training: in what precision, on what mesh, and on shared prompts."""
 
+import contextlib
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import chex
@@ -9,12 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl import kernels
+from jaxrl import kernels, sharding
+from jaxrl.kernels.implementations import Impl
 from jaxrl.language.batch import Batch
 from jaxrl.language.layout import Columns, Layout
 from jaxrl.models import attention
 from jaxrl.models.adapters import LoRA, Params
 from jaxrl.models.language_model import Network
+from jaxrl.models.placement import Placement
 
 Weights = dict[str, Params]  # by collection: `params`, and `lora` if there are adapters
 
@@ -28,6 +32,8 @@ class Policy:
     dtype: str
     remat: bool
     micro_batch: int | None
+    placement: Placement = dataclasses.field(default_factory=Placement)
+    impl: Impl = "auto"
 
     def variables(self, weights: Weights) -> Weights:
         """Master weights as the network takes them."""
@@ -35,16 +41,22 @@ class Policy:
             weights = weights | {"lora": self.lora.scaled(weights["lora"])}
         return jax.tree.map(lambda w: w.astype(self.dtype), weights)
 
-    def precision(self) -> Any:
-        """Accelerators round the inputs of float32 matmuls unless told otherwise."""
-        return jax.default_matmul_precision("highest" if self.dtype == "float32" else "default")
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        with (
+            # Accelerators round the inputs of float32 matmuls unless told otherwise.
+            jax.default_matmul_precision("highest" if self.dtype == "float32" else "default"),
+            jax.sharding.use_abstract_mesh(self.placement.mesh.abstract_mesh),
+        ):
+            yield
+
+    def layout(self, batch: Batch) -> Layout:
+        return Layout.of(batch, self.micro_batch, self.placement.batch_shards)
 
     def token_stats(self, weights: Weights, micro: Columns, temperature: Any) -> kernels.TokenStats:
         """`[prompt, completion, token]` statistics of one micro-batch, running each prompt once."""
-        prompt, length, tokens = (
-            micro["prompt"][:, 0],
-            micro["prompt_length"][:, 0],
-            micro["tokens"],
+        prompt, length, tokens = sharding.constrain(
+            (micro["prompt"][:, 0], micro["prompt_length"][:, 0], micro["tokens"]), sharding.BATCH
         )
         chex.assert_rank([prompt, length, tokens], [2, 1, 3])
         (rows, size, steps), width = tokens.shape, prompt.shape[1]
@@ -55,7 +67,7 @@ class Policy:
             variables,
             jnp.concatenate([prompt, tokens[:, :, :-1].reshape(rows, -1)], axis=1),
             jnp.concatenate([jnp.maximum(positions, 0), onward], axis=1),
-            attention.shared_prompt(positions >= 0, size),
+            attention.shared_prompt(positions >= 0, size, self.impl),
             remat=self.remat,
         )
         # The prompt's last state predicts the first token of every completion.
@@ -64,12 +76,14 @@ class Policy:
         rest = hidden[:, width:].reshape(rows, size, steps - 1, features)
         before = jnp.concatenate([first, rest], axis=2).reshape(-1, features)
         head = self.network.head(variables)
-        stats = kernels.token_stats(before, head, tokens.ravel(), temperature=temperature)
+        stats = kernels.token_stats(
+            before, head, tokens.ravel(), temperature=temperature, impl=self.impl
+        )
         return kernels.TokenStats(*(stat.reshape(tokens.shape) for stat in stats))
 
     def score(self, weights: Weights, batch: Batch, temperature: float) -> kernels.TokenStats:
         """`[sequence, token]` statistics of a whole batch, on the host."""
-        layout = Layout.of(batch, self.micro_batch)
+        layout = self.layout(batch)
         columns = layout.gather(Batch({name: batch[name] for name in _SCORED}))
         micros = ({k: v[index] for k, v in columns.items()} for index in range(layout.count))
         pieces = [_score(self, weights, micro, temperature) for micro in micros]
@@ -83,7 +97,7 @@ _SCORED = ("prompt", "prompt_length", "tokens", "mask", "group")
 def _score(
     policy: Policy, weights: Weights, micro: Columns, temperature: Any
 ) -> kernels.TokenStats:
-    with policy.precision():
+    with policy.tracing():
         return policy.token_stats(weights, micro, temperature)
 
 

@@ -149,10 +149,22 @@ class Reinforcement(LanguageExperiment):
             metrics["batches"] = diagnostics.dump(batch)
         return state, metrics
 
+    @property
+    def _sequences(self) -> int:
+        return -(-self.prompts // self.minibatches) * self.group_size
+
     def _with_learner_columns(self, batch: Batch) -> Batch:
-        names = {"advantage", "sampler_logprob"} | _needs(self._objectives)
         blank = np.zeros(batch.mask.shape, np.float32)
-        return batch.replace(reward=blank[:, 0], **dict.fromkeys(names - set(batch), blank))
+        names = ["advantage", "sampler_logprob", *_needs(self._objectives)]
+        names += ["token_reward"] * bool(self.shaping) + ["weight"] * bool(self.correction)
+        scores = ["reward", *(f"reward/{scorer.name}" for scorer in self._tools.rewards)]
+        columns = dict.fromkeys(names, blank) | dict.fromkeys(scores, blank[:, 0])
+        columns |= {"stopped": batch.mask[:, 0], "policy_version": batch.tokens}
+        return Batch(columns | dict(batch))
+
+    @property
+    def _sampled(self) -> dict[str, tuple[int, int]]:
+        return {"sample": (self.prompts, self.group_size)} | super()._sampled
 
     @property
     def _objectives(self) -> Sequence[Part]:

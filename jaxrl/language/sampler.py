@@ -10,12 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl import kernels
-from jaxrl.kernels.statistics import logits
+from jaxrl import kernels, sharding
+from jaxrl.kernels.statistics_xla import logits
 from jaxrl.language.batch import bucket, pad_left
 from jaxrl.language.policy import Policy, Weights, prompt_positions
 from jaxrl.models import attention
+from jaxrl.models.placement import Placement
 from jaxrl.run.parts import Part
+from jaxrl.sharding import BATCH, MODEL
 
 
 class Completions(NamedTuple):
@@ -36,6 +38,7 @@ class Request(NamedTuple):
     prompt: Any  # [prompt, token], padded on the left
     prompt_length: Any  # [prompt]; 0 for a row that only fills out the shape
     episode: Any  # [prompt, slot]; with the key and a position, it decides each draw
+    stop_ids: Any
     key: Any
     temperature: Any
     step: Any
@@ -46,12 +49,12 @@ class Sampler:
     """`logit_transform(logits [sequence, vocab], position [sequence], step)` acts first."""
 
     policy: Policy
-    stop_ids: tuple[int, ...]
     max_new_tokens: int
     sample_batch: int
     top_k: int | None = None
     top_p: float | None = None
     logit_transform: Part | None = None
+    trained_on: Placement | None = None  # if that is another mesh than its policy's
 
     def __call__(
         self,
@@ -60,24 +63,57 @@ class Sampler:
         episode: np.ndarray,
         key: jax.Array,
         *,
+        stop_ids: Sequence[int],
         temperature: float,
         step: int,
     ) -> Completions:
         """One row for each of the `[prompt, completion]` episode numbers, on the host."""
         chex.assert_shape(episode, (len(prompts), None))
-        if (size := episode.shape[1]) > self.sample_batch:  # then a group takes several rows
-            slots = max(n for n in range(1, self.sample_batch + 1) if size % n == 0)
-            prompts = [prompt for prompt in prompts for _ in range(size // slots)]
-            episode = episode.reshape(-1, slots)
-        rows = min(self.sample_batch // episode.shape[1], bucket(len(prompts), 1))
-        pieces = []
+        rows, slots = self.shape(*episode.shape)
+        prompts = [prompt for prompt in prompts for _ in range(episode.shape[1] // slots)]
+        episode, pieces = episode.reshape(-1, slots), []
+        shared = np.array(stop_ids, np.int32), key, temperature, step
+        if self.trained_on:
+            flat = self.policy.placement.flat.of(weights)
+            weights = jax.device_put(flatten(self.trained_on, self.policy.dtype, weights), flat)
         for start in range(0, len(prompts), rows):
             real = prompts[start : start + rows]
-            numbers = np.resize(episode[start : start + rows], (rows, episode.shape[1]))
+            numbers = np.resize(episode[start : start + rows], (rows, slots))
             padded = pad_left([*real, *[[]] * (rows - len(real))])
-            piece = generate(self, weights, Request(*padded, numbers, key, temperature, step))
+            piece = generate(self, weights, Request(*padded, numbers, *shared))
             pieces.append([np.concatenate(np.asarray(column)[: len(real)]) for column in piece])
         return Completions(*(np.concatenate(columns) for columns in zip(*pieces, strict=True)))
+
+    def shape(self, prompts: int, group_size: int) -> tuple[int, int]:
+        """The rows and slots of one call. A group takes several rows to fit, or to fill a mesh."""
+        shards = self.policy.placement.batch_shards
+
+        def each(slots: int) -> int:
+            return -(-prompts * (group_size // slots) // shards)
+
+        fitting = (
+            n for n in range(min(group_size, self.sample_batch), 0, -1) if group_size % n == 0
+        )
+        slots = min(fitting, key=lambda n: n * each(n))
+        return shards * min(self.sample_batch // slots, bucket(each(slots), 1)), slots
+
+    def caches(self, rows: int, slots: int, width: int) -> list[attention.KeyValues]:
+        """The prompts' cache and the slots' own, as abstract arrays."""
+        net, caches = self.policy.network, []
+        for sizes in ((width,), (slots, self.max_new_tokens)):
+            shape = net.layers, rows, net.kv_heads, *sizes, net.head_dim
+            one = jax.ShapeDtypeStruct(shape, self.policy.dtype)
+            one = one.update(sharding=self.policy.placement.laid(one, *attention.CACHE_LAYOUT))
+            caches.append(attention.KeyValues(one, one))
+        return caches
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def flatten(trained_on: Placement, dtype: str, weights: Weights) -> Weights:
+    """The first half of the way to the sampler's mesh. `generate` goes the rest."""
+    # Adapters are scaled before they are rounded, here as in the learner.
+    narrow = weights | {"params": jax.tree.map(lambda w: w.astype(dtype), weights["params"])}
+    return trained_on.flat.constrain(narrow)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -86,19 +122,18 @@ def generate(sampler: Sampler, weights: Weights, request: Request) -> Completion
     policy, net, budget = sampler.policy, sampler.policy.network, sampler.max_new_tokens
     chex.assert_rank([request.prompt, request.prompt_length, request.episode], [2, 1, 2])
     (rows, slots), width = request.episode.shape, request.prompt.shape[1]
-    variables = policy.variables(weights)
+    variables = policy.variables(
+        policy.placement.from_flat(weights) if sampler.trained_on else weights
+    )
     keys = jax.vmap(jax.random.fold_in, (None, 0))(request.key, request.episode.ravel())
     positions = prompt_positions(request.prompt_length, width)
-
-    def empty_cache(*sizes: int) -> attention.KeyValues:
-        zeros = jnp.zeros((net.layers, rows, net.kv_heads, *sizes, net.head_dim), policy.dtype)
-        return attention.KeyValues(zeros, zeros)
 
     def running(done: Completions) -> jax.Array:
         return ~done.stopped & (done.length < budget)
 
     def draw(done: Completions, scores: jax.Array) -> Completions:
-        scores, position = scores.reshape(rows * slots, -1), done.length.ravel()
+        scores = sharding.constrain(scores.reshape(rows * slots, -1), BATCH, MODEL)
+        position = done.length.ravel()
         if sampler.logit_transform:
             scores = sampler.logit_transform(scores, position, request.step)
         drawn = kernels.sample(
@@ -107,19 +142,21 @@ def generate(sampler: Sampler, weights: Weights, request: Request) -> Completion
             temperature=request.temperature,
             top_k=sampler.top_k,
             top_p=sampler.top_p,
+            impl=policy.impl,
         )
-        token, logprob = (column.reshape(rows, slots, 1) for column in drawn)
+        token, logprob = (x.reshape(rows, slots, 1) for x in sharding.constrain(drawn, BATCH))
         here = running(done)[..., None] & (jnp.arange(budget) == done.length[..., None])
-        is_stop = (token == jnp.array(sampler.stop_ids, int)).any(axis=-1)
-        return Completions(
+        is_stop = (token == request.stop_ids).any(axis=-1)
+        onward = Completions(
             tokens=jnp.where(here, token, done.tokens),
             logprob=jnp.where(here, logprob, done.logprob),
             length=done.length + running(done),
             stopped=done.stopped | (running(done) & is_stop),
         )
+        return sharding.constrain(onward, BATCH)
 
     def decode(carry: tuple[Completions, Any]) -> tuple[Completions, Any]:
-        done, cache = carry
+        done, cache = sharding.constrain(carry[0], BATCH), carry[1]
         newest = jnp.maximum(done.length - 1, 0)
         hidden, cache = net.apply(
             variables,
@@ -136,14 +173,18 @@ def generate(sampler: Sampler, weights: Weights, request: Request) -> Completion
         length=jnp.zeros((rows, slots), int),
         stopped=jnp.broadcast_to(request.prompt_length[:, None] == 0, (rows, slots)),
     )
-    with policy.precision():
+    with policy.tracing():
+        empty = jax.tree.map(
+            lambda x: sharding.constrain(jnp.zeros(x.shape, x.dtype), *attention.CACHE_LAYOUT),
+            sampler.caches(rows, slots, width),
+        )
         hidden, prompt_cache = net.apply(
             variables,
-            request.prompt,
+            sharding.constrain(request.prompt, BATCH),
             jnp.maximum(positions, 0),
-            attention.causal(positions >= 0),
-            empty_cache(width),
+            attention.causal(positions >= 0, policy.impl),
+            empty[0],
         )
         first = draw(nothing, jnp.repeat(logits(hidden[:, -1], net.head(variables)), slots, axis=0))
-        start = (first, empty_cache(slots, budget))
+        start = (first, empty[1])
         return jax.lax.while_loop(lambda carry: running(carry[0]).any(), decode, start)[0]

@@ -1,23 +1,32 @@
-"""Attention for each way that tokens are laid out.
+"""Attention for each way that tokens are laid out, in memory that is linear in their number.
 
 A network never computes attention itself. In each layer it hands its queries
 `[row, token, head, dim]`, keys and values `[row, token, kv_head, dim]` to an `Attend`, with a cache
 that it carries from layer to layer. So one network serves training, prefill and decoding.
 
 Prompts are padded on the left and completions on the right, and `visible` `[row, token]` marks a
-prompt's real tokens. A row holds one prompt and all of its group's completions.
+prompt's real tokens. A row holds one prompt and some of its group's completions.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+from jaxrl import sharding
+from jaxrl.kernels.implementations import Impl, resolve
+from jaxrl.sharding import BATCH, MODEL, WHOLE
 
 # (cache, layer index, queries, keys, values) -> (output shaped like the queries, cache)
 Attend = Callable[[Any, jax.Array, jax.Array, jax.Array, jax.Array], tuple[jax.Array, Any]]
+CACHE_LAYOUT = WHOLE, BATCH, MODEL
 _HIDDEN = -1e30  # finite, so that a padding query that sees nothing gives no NaN
+_BLOCK = 256  # queries whose scores exist at once
+_STRETCHES = 4  # each sees only the keys up to its end, which saves most of the masked half
 
 
 class KeyValues(NamedTuple):
@@ -27,36 +36,49 @@ class KeyValues(NamedTuple):
     values: jax.Array
 
 
-def causal(visible: jax.Array) -> Attend:
+# Keys and values, `[row, kv_head, key, dim]` if the slots share them and otherwise
+# `[row, kv_head, slot, key, dim]`, with a mask that broadcasts to `[row, slot, query, key]`.
+_Segment = tuple[KeyValues, jax.Array]
+
+
+def causal(visible: jax.Array, impl: Impl = "auto") -> Attend:
     """Each row is one sequence. Fills a `[layer, row, kv_head, token, dim]` cache, if given one."""
+    alone = shared_prompt(visible, 1, impl)
 
     def attend(
         cache: KeyValues | None, layer: jax.Array, q: jax.Array, k: jax.Array, v: jax.Array
     ) -> tuple[jax.Array, KeyValues | None]:
-        own = KeyValues(k.swapaxes(1, 2), v.swapaxes(1, 2))
         if cache is not None:
-            cache = jax.tree.map(lambda old, new: old.at[layer].set(new), cache, own)
-        mask = visible[:, None, None, :] & jnp.tri(q.shape[1], dtype=bool)
-        return _attend(q[:, None], [(own, mask)])[:, 0], cache
+            own = KeyValues(k.swapaxes(1, 2), v.swapaxes(1, 2))
+            cache = _placed(jax.tree.map(lambda old, new: old.at[layer].set(new), cache, own))
+        return alone(None, layer, q, k, v)[0], cache
 
     return attend
 
 
-def shared_prompt(visible: jax.Array, group_size: int) -> Attend:
+def shared_prompt(visible: jax.Array, group_size: int, impl: Impl = "auto") -> Attend:
     """Each row is a prompt followed by `group_size` completions, none of which sees another."""
     rows, width = visible.shape
 
     def attend(
         cache: None, layer: jax.Array, q: jax.Array, k: jax.Array, v: jax.Array
     ) -> tuple[jax.Array, None]:
-        head, _ = causal(visible)(None, layer, q[:, :width], k[:, :width], v[:, :width])
-        if (length := (q.shape[1] - width) // group_size) == 0:
-            return head, cache
+        q, k, v = sharding.constrain((q, k, v), BATCH, WHOLE, MODEL)
+        length = (q.shape[1] - width) // group_size
+        if width + length > _BLOCK and resolve(impl, "attention", _trial) == "pallas":
+            from jaxrl.kernels import splash
+
+            return splash.attend(q, k, v, visible, group_size), cache
+        block = q.shape[1] if impl == "reference" else _BLOCK
         prompt = KeyValues(k[:, :width].swapaxes(1, 2), v[:, :width].swapaxes(1, 2))
+        shown = visible[:, None, None]
+        head = _in_order(q[:, None, :width], (prompt, shown), [], block)[:, 0]
+        if length == 0:
+            return head, cache
         q, k, v = (x[:, width:].reshape(rows, group_size, length, *x.shape[2:]) for x in (q, k, v))
         own = KeyValues(*(x.transpose(0, 3, 1, 2, 4) for x in (k, v)))
-        tail = _attend(q, [(prompt, visible[:, None, None]), (own, jnp.tri(length, dtype=bool))])
-        return jnp.concatenate([head, tail.reshape(rows, -1, *tail.shape[3:])], axis=1), cache
+        tail = _in_order(q, (own, jnp.ones(length, bool)), [(prompt, shown)], block)
+        return jnp.concatenate([head, jax.lax.collapse(tail, 1, 3)], axis=1), cache
 
     return attend
 
@@ -66,15 +88,18 @@ def decoding(prompt_cache: KeyValues, visible: jax.Array, position: jax.Array) -
 
     The cache is the slots' own, `[layer, row, kv_head, slot, token, dim]`.
     """
-    rows, slots = position.shape
-    row, slot = jnp.arange(rows)[:, None], jnp.arange(slots)
+    slot = jnp.arange(position.shape[1])
 
     def attend(
         cache: KeyValues, layer: jax.Array, q: jax.Array, k: jax.Array, v: jax.Array
     ) -> tuple[jax.Array, KeyValues]:
-        cache = jax.tree.map(
-            lambda old, new: old.at[layer, row, :, slot, position].set(new), cache, KeyValues(k, v)
-        )
+        def write(old: jax.Array, new: jax.Array, position: jax.Array) -> jax.Array:
+            return old.at[layer, :, slot, position].set(new)
+
+        q, k, v = sharding.constrain((q, k, v), BATCH, WHOLE, MODEL)
+        # Mapped over rows, so that the compiler sees that each device writes only its own.
+        each = jax.vmap(write, (1, 0, 0), 1)
+        cache = _placed(KeyValues(each(cache.keys, k, position), each(cache.values, v, position)))
         prompt, own = jax.tree.map(lambda stack: stack[layer], (prompt_cache, cache))
         written = jnp.arange(own.keys.shape[-2]) <= position[:, :, None, None]
         out = _attend(q[:, :, None], [(prompt, visible[:, None, None]), (own, written)])
@@ -83,14 +108,36 @@ def decoding(prompt_cache: KeyValues, visible: jax.Array, position: jax.Array) -
     return attend
 
 
-def _attend(q: jax.Array, segments: Sequence[tuple[KeyValues, jax.Array]]) -> jax.Array:
-    """One softmax over several segments of keys.
+def _placed(cache: KeyValues) -> KeyValues:
+    return sharding.constrain(cache, *CACHE_LAYOUT)
 
-    Args:
-      q: `[row, slot, query, head, dim]`.
-      segments: keys and values, `[row, kv_head, key, dim]` if the slots share them and otherwise
-        `[row, kv_head, slot, key, dim]`, with a mask that broadcasts to `[row, slot, query, key]`.
-    """
+
+def _in_order(q: jax.Array, own: _Segment, before: Sequence[_Segment], block: int) -> jax.Array:
+    """Each of `[row, slot, query, head, dim]` sees `before`, and `own` up to its own place."""
+    length = q.shape[2]
+
+    def some(q: jax.Array, start: Any, seen: int) -> jax.Array:
+        earlier = jnp.arange(seen) <= start + jnp.arange(q.shape[2])[:, None]
+        cut = jax.tree.map(lambda x: x[..., :seen, :], own[0])
+        return _attend(q, [*before, (cut, own[1][..., :seen] & earlier)])
+
+    if length <= block:
+        return some(q, 0, length)
+    q = jnp.pad(q, ((0, 0), (0, 0), (0, -length % block), (0, 0), (0, 0)))
+    blocks = jnp.moveaxis(q.reshape(*q.shape[:2], -1, block, *q.shape[3:]), 2, 0)
+    again = jax.checkpoint(some, prevent_cse=False, static_argnums=2)
+
+    def stretch(first: int, end: int) -> jax.Array:
+        inputs = blocks[first:end], block * jnp.arange(first, end)
+        return jax.lax.map(lambda one: again(*one, min(end * block, length)), inputs)
+
+    edges = sorted({len(blocks) * n // _STRETCHES for n in range(_STRETCHES + 1)})
+    mixed = jnp.concatenate([stretch(*pair) for pair in itertools.pairwise(edges)])
+    return jnp.moveaxis(mixed, 0, 2).reshape(q.shape)[:, :, :length]
+
+
+def _attend(q: jax.Array, segments: Sequence[_Segment]) -> jax.Array:
+    """One softmax for each of `[row, slot, query, head, dim]`, over several segments of keys."""
     chex.assert_rank(q, 5)
     rows, slots, queries, _, dim = q.shape
     kv_heads = segments[0][0].keys.shape[1]
@@ -113,3 +160,17 @@ def _attend(q: jax.Array, segments: Sequence[tuple[KeyValues, jax.Array]]) -> ja
         for w, axis, ((_, values), _) in zip(weights, axes, segments, strict=True)
     )
     return jnp.asarray(mixed / total, q.dtype).transpose(0, 2, 3, 1, 4, 5).reshape(q.shape)
+
+
+def _trial(impl: Impl) -> Any:
+    rng, visible = np.random.default_rng(0), jnp.arange(96) >= jnp.array([[0], [40]])
+    q, k, v, cotangent = (
+        jnp.asarray(rng.normal(size=(2, 96 + 2 * 700, heads, 128)), jnp.bfloat16)
+        for heads in (4, 2, 2, 4)
+    )
+
+    def completions(group_size: int, *inputs: jax.Array) -> jax.Array:
+        return shared_prompt(visible, group_size, impl)(None, jnp.array(0), *inputs)[0][:, 96:]
+
+    mixed, backward = jax.vjp(lambda *x: completions(1, *x) + completions(2, *x), q, k, v)
+    return mixed, backward(cotangent[:, 96:])

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import re
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
@@ -32,10 +33,20 @@ class ModelFiles:
     revision: str | None = None
 
     @functools.cached_property
+    def config(self) -> dict[str, Any]:
+        return read_json(self._snapshot / "config.json")
+
+    @functools.cached_property
     def folder(self) -> Path:
         """Holds the config and tokenizer."""
+        with disable_progress_bars():
+            return self._fetch([*SMALL_FILES, INDEX], self._snapshot.name)
+
+    @functools.cached_property
+    def _snapshot(self) -> Path:
+        """On the Hub it is named by its commit, which keeps later files to the same version."""
         with disable_progress_bars():  # which would otherwise show on every run
-            folder = self._fetch([*SMALL_FILES, INDEX], self.revision)
+            folder = self._fetch(["config.json"], self.revision)
         if not (folder / "config.json").exists():
             hint = " It is a run folder: use `jaxrl export`." * (folder / "manifest.json").exists()
             raise UserError(f"{self.name} has no config.json, so it is not a model.{hint}")
@@ -47,7 +58,7 @@ class ModelFiles:
         if (self.folder / INDEX).exists() and not (self.folder / WEIGHTS).exists():
             names = sorted(set(read_json(self.folder / INDEX).get("weight_map", {}).values()))
         if not all((self.folder / name).exists() for name in names):
-            self._fetch(names, revision=self.folder.name)  # a snapshot is named by its commit
+            self._fetch(names, self._snapshot.name)
         for name in names:
             if not (self.folder / name).exists():
                 raise UserError(f"{self.name} has no {name}. Weights must be in safetensors.")

@@ -12,7 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxrl.errors import UserError
-from jaxrl.kernels.statistics import logits
+from jaxrl.kernels.statistics_xla import logits
 from jaxrl.models import attention
 from jaxrl.models.adapters import Params
 from jaxrl.models.tokenizer import Tokenizer
@@ -56,21 +56,36 @@ class Network(Protocol):
         """`[vocab, width]`: logits are the hidden states times its transpose."""
 
 
+class _WhenRead:
+    """A required field that takes a tokenizer, or a function to make one when it is first read."""
+
+    def __get__(self, model: Any, owner: Any = None) -> Tokenizer:
+        if model is None:
+            raise AttributeError("It has no default.")
+        if callable(given := vars(model)["tokenizer"]):
+            self.__set__(model, given())
+        return vars(model)["tokenizer"]
+
+    def __set__(self, model: Any, value: Tokenizer | Callable[[], Tokenizer]) -> None:
+        vars(model)["tokenizer"] = value
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class LanguageModel:
     """Describes a model, and holds no weights until they are asked for.
 
     Attributes:
       network: the architecture.
-      tokenizer: with the chat template and stop ids.
-      load: returns the starting parameters. Without it they are drawn from the run's seed.
+      tokenizer: with the chat template and stop ids. A function that returns it will do.
+      load: returns the starting parameters: arrays, or anything with a `shape` that gives an array
+        when sliced. Without it they are drawn from the run's seed.
       save: writes parameters to an empty folder. Without it they go to `model.safetensors`, named
         by their paths, beside the tokenizer.
       fingerprint: returns a hash of the starting parameters, more cheaply than by loading them.
     """
 
     network: Network
-    tokenizer: Tokenizer
+    tokenizer: _WhenRead = _WhenRead()
     load: Callable[[], Params] | None = None
     save: Callable[[Params, Path], None] | None = None
     fingerprint: Callable[[], str] | None = None
@@ -89,7 +104,12 @@ class LanguageModel:
     def _params(self) -> Params:
         if self.load is None:
             raise UserError("This model has no weights yet. Train it, and load its export.")
-        return jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), self.load())
+        return jax.tree.map(lambda x: jnp.asarray(whole(x), jnp.float32), self.load())
+
+
+def whole(loaded: Any) -> np.ndarray:
+    """All of a parameter that `load` gave."""
+    return np.asarray(loaded[(slice(None),) * len(loaded.shape)])
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -1,6 +1,7 @@
 """Where models come from: a checkpoint, a random start, or an earlier stage."""
 
 import dataclasses
+import functools
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ from jaxrl.models.language_model import LanguageModel
 from jaxrl.models.tokenizer import Tokenizer, build_tokenizer
 from jaxrl.models.transformer import Transformer
 from jaxrl.run.config import Config
-from jaxrl.run.folder import read_json, write_json
+from jaxrl.run.folder import write_json
 from jaxrl.run.options import FolderOrName
 from jaxrl.run.parts import Count, Part, Slot, part
 
@@ -30,20 +31,37 @@ def load_pretrained(
     revision: str | None = None,
     chat: bool = True,
     template_options: Mapping[str, Any] | None = None,
+    config: Mapping[str, Any] | None = None,
 ) -> LanguageModel:
-    """A Llama, Qwen2 or Qwen3 checkpoint. Its weights are fetched when first needed.
+    """A Llama, Qwen2 or Qwen3 checkpoint. Its tokenizer and weights are fetched when first needed.
 
     Args:
       name: a Hugging Face id, or a folder.
       revision: a branch, tag or commit on the Hub.
       chat: whether a task's text prompts go through the chat template, if there is one.
       template_options: variables for that template, such as `{"enable_thinking": False}`.
+      config: what its `config.json` says of the architecture, so that it can be planned offline.
+        It is ignored if its `_name_or_path` is not `name`.
     """
     files = hub.ModelFiles(str(name), revision)
-    config = read_json(files.folder / "config.json")
-    net = architectures.from_config(config, files.name)
-    tokenizer = Tokenizer.from_folder(files.folder)
-    variables = {**tokenizer.variables, **(template_options or {})}
+    known = config if config and config.get("_name_or_path", name) == name else files.config
+    net = architectures.from_config(known, files.name)
+
+    @functools.cache
+    def tokenizer() -> Tokenizer:
+        real = vars(architectures.from_config(files.config, files.name))
+        if changes := [f"{k} {v}" for k, v in real.items() if v != getattr(net, k)]:
+            raise UserError(
+                f"{files.name} has {', '.join(changes)}, unlike config.model.config. "
+                "Set that to none."
+            )
+        found = Tokenizer.from_folder(files.folder)
+        variables = {**found.variables, **(template_options or {})}
+        return dataclasses.replace(found, chat=chat, variables=variables)
+
+    def fingerprint() -> str:
+        tokenizer()  # whose faults should show before the weights download
+        return files.fingerprint()
 
     def save(params: Params, folder: Path) -> None:
         tensors = weights.to_tensors(net, params, weights.Tensors.open(files.shards))
@@ -53,14 +71,14 @@ def load_pretrained(
                 shutil.copyfile(files.folder / file, folder / file)
         # transformers loads in the type named here, which must not round the updates away.
         dtype = max((tensor.dtype for tensor in tensors.values()), key=lambda d: d.itemsize).name
-        write_json(folder / "config.json", config | {"dtype": dtype, "torch_dtype": dtype})
+        write_json(folder / "config.json", files.config | {"dtype": dtype, "torch_dtype": dtype})
 
     return LanguageModel(
         network=net,
-        tokenizer=dataclasses.replace(tokenizer, chat=chat, variables=variables),
+        tokenizer=tokenizer,
         load=lambda: weights.read(net, weights.Tensors.open(files.shards), files.name),
         save=save,
-        fingerprint=files.fingerprint,
+        fingerprint=fingerprint,
     )
 
 
@@ -124,8 +142,9 @@ def _exported(folder: str, maker: Part) -> LanguageModel:
             raise UserError("A stage cannot read back a model that has its own `save`.")
         return weights.read(model.network, tensors, folder)
 
+    fingerprint = files.fingerprint if model.save else None
     return dataclasses.replace(
-        model, load=load, fingerprint=files.fingerprint if model.save else None
+        model, tokenizer=lambda: model.tokenizer, load=load, fingerprint=fingerprint
     )
 
 

@@ -8,7 +8,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.models import attention, rope
+from jaxrl import sharding
+from jaxrl.models import attention, placement, rope
 from jaxrl.models.adapters import Linear, Params
 
 
@@ -62,12 +63,14 @@ class Transformer:
 
         # The cache rides in the carry: as a scanned input it would be copied for every token.
         def layer(carry: tuple[jax.Array, Any], own: tuple[jax.Array, Params]) -> tuple[Any, None]:
-            return _Layer(self).apply(own[1], *carry, own[0], rotation, attend), None
+            weights = placement.gathered(own[1])
+            x, cache = _Layer(self).apply(weights, *carry, own[0], rotation, attend)
+            return (_between_layers(x), cache), None
 
         stacked = {collection: tree["layers"] for collection, tree in variables.items()}
         (x, cache), _ = jax.lax.scan(
             jax.checkpoint(layer, prevent_cse=False) if remat else layer,
-            (params["embedding"][tokens], cache),
+            (_between_layers(_embed(_table(params, "embedding"), tokens)), cache),
             (jnp.arange(self.layers), stacked),
         )
         return jnp.asarray(
@@ -75,10 +78,24 @@ class Transformer:
         ), cache
 
     def head(self, variables: Params) -> jax.Array:
-        return variables["params"]["embedding" if self.tied else "head"]
+        return _table(variables["params"], "embedding" if self.tied else "head")
 
     def _rotation(self, positions: jax.Array) -> tuple[jax.Array, jax.Array]:
         return rope.rotation(positions, self.head_dim, self.rope_theta, self.rope_scaling)
+
+
+def _table(params: Params, name: str) -> jax.Array:
+    return placement.gathered({name: params[name]})[name]
+
+
+def _embed(table: jax.Array, tokens: jax.Array) -> jax.Array:
+    """Whole rows first, so that each device looks up its own words and the results are summed."""
+    return sharding.constrain(table[sharding.constrain(tokens, sharding.BATCH)], sharding.BATCH)
+
+
+def _between_layers(x: jax.Array) -> jax.Array:
+    """Split by width too, since the backward pass keeps one of these for every layer."""
+    return sharding.constrain(x, sharding.BATCH, sharding.WHOLE, sharding.MODEL)
 
 
 class _Layer(nn.Module):

@@ -45,25 +45,48 @@ class Tensors:
         with _opened(self.files[name]) as file:
             return file.get_tensor(name)
 
+    def piece(self, name: str, index: Any) -> np.ndarray:
+        with _opened(self.files[name]) as file:
+            return file.get_slice(name)[index]
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        with _opened(self.files[name]) as file:
+            return tuple(file.get_slice(name).get_shape())
+
+
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    """A parameter that is still in its files, one tensor a layer. Slices read only themselves."""
+
+    tensors: Tensors
+    path: tuple[str, ...]
+    names: Sequence[str]
+    shape: tuple[int, ...]
+
+    def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
+        stacked = self.path[0] == "layers"
+        within = index[stacked:][:: -1 if self.path[-1] == "kernel" else 1]
+        names = self.names[index[0]] if stacked else self.names
+        pieces = [_flip(self.path, self.tensors.piece(name, within)) for name in names]
+        return np.stack(pieces) if stacked else pieces[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[(slice(None),) * len(self.shape)], dtype)
+
 
 def read(net: Transformer, tensors: Tensors, name: str) -> Params:
-    """Parameters on the host, in the files' own type."""
+    """Checks every name and shape, and gives `Stored` parameters."""
     shapes = flatten_dict(jax.eval_shape(net.init, jax.random.key(0)))
     names = {path: _tensor_names(path, net.layers) for path in shapes}
     _check_names(tensors, set(itertools.chain(*names.values())), name)
-    params = {}
     for path, wanted in shapes.items():
-        pieces = [_flip(path, tensors[key]) for key in names[path]]
-        stacked = path[0] == "layers"
-        for key, piece in zip(names[path], pieces, strict=True):
-            if piece.shape != wanted.shape[stacked:]:
-                implied = _flip(path, np.broadcast_to(0, wanted.shape[stacked:])).shape
+        implied = _flip(path, np.broadcast_to(0, wanted.shape[path[0] == "layers" :])).shape
+        for key in names[path]:
+            if (found := tensors.shape(key)) != implied:
                 raise UserError(
-                    f"In {name}, {key} has the shape {tensors[key].shape}, "
-                    f"but config.json implies {implied}."
+                    f"In {name}, {key} has the shape {found}, but config.json implies {implied}."
                 )
-        params[path] = np.stack(pieces) if stacked else pieces[0]
-    return unflatten_dict(params)
+    return unflatten_dict({p: Stored(tensors, p, names[p], x.shape) for p, x in shapes.items()})
 
 
 def to_tensors(net: Transformer, params: Params, source: Tensors | None) -> dict[str, np.ndarray]:

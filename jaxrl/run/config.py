@@ -1,13 +1,14 @@
 """A whole config: an experiment, its options, and the settings that the driver reads."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from ml_collections import ConfigDict
 
 from jaxrl.errors import UserError, suggest
-from jaxrl.run import options, parts
+from jaxrl.run import meshes, options, parts
 from jaxrl.run.parts import Count, Function, Natural, Part, Range, Slot
 
 
@@ -36,6 +37,13 @@ class Config:
     @property
     def seeds(self) -> int:
         return self.experiment.options.get("seeds", 1)
+
+    @property
+    def devices(self) -> int:
+        """The fewest that one seed's meshes ask for."""
+        values = self.experiment.options.values()
+        wishes = [v() for v in values if isinstance(v, Part) and v.fn is meshes.mesh]
+        return math.lcm(*(wish.size for wish in wishes))
 
 
 def new_config(experiment: Function, /, **entries: Any) -> ConfigDict:

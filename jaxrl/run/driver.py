@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 
 from jaxrl.errors import UserError
 from jaxrl.run import folder as layout
-from jaxrl.run import interrupts, lanes, saved_config, stages, store
+from jaxrl.run import interrupts, meshes, saved_config, stages, store
 from jaxrl.run.cache import keep_compiled_programs
 from jaxrl.run.config import Config, Settings, check
 from jaxrl.run.experiment import Experiment, Metrics, State, keys
@@ -52,8 +52,7 @@ def _has_trained(folder: Path) -> bool:
 
 def _run(config: Config, folder: Path, name: str) -> Run:
     keep_compiled_programs()
-    if config.seeds > 1:
-        lanes.make_cores_devices()
+    meshes.provide_cpu_devices(config.seeds, config.devices)
     with layout.claim(folder):
         if resuming := _has_trained(folder):
             layout.check_resumable(folder, config)

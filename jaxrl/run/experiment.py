@@ -1,6 +1,7 @@
 """The contract between an algorithm and the driver."""
 
 import abc
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -28,10 +29,23 @@ class State(NamedTuple):
 
 
 class Program(NamedTuple):
-    """A jitted function, and abstract arguments that it can be traced with."""
+    """A compiled part of a run, at the largest shapes that its config allows.
+
+    Attributes:
+      fn: a jitted function.
+      arguments: that it can be traced with.
+      mesh: that it runs on.
+      memory: the abstract arrays on the devices while it runs, by kind. The rest is activations.
+      idle: those of them that it does not touch.
+      remedy: what to change if it needs too much memory.
+    """
 
     fn: Any
     arguments: tuple[Any, ...]
+    mesh: Any
+    memory: Mapping[str, Any]
+    idle: Any
+    remedy: str
 
 
 class Keys(NamedTuple):
@@ -53,6 +67,11 @@ class Experiment(abc.ABC):
     model_arrays: ClassVar[tuple[str, ...] | None] = None  # all that is read after training
     seeds: int = 1
     log_every: int = 1
+
+    @functools.cached_property
+    def devices(self) -> Sequence[Any]:
+        """What it runs on. A plan sets this first."""
+        return jax.devices()
 
     @property
     def stride(self) -> int:

@@ -113,7 +113,7 @@ def check_resumable(folder: Path, config: Config) -> None:
         if path.endswith(saved_config.CODE):
             place = path.rpartition(".")[0]
             logger.warning("The code of %s may have changed. The run keeps both versions.", place)
-        elif path.removeprefix("config.") not in free:
+        elif path.removeprefix("config.").partition(".")[0] not in free:
             changes.append(f"  {path}: was {old!r}, now {new!r}")
     if changes:
         raise UserError(

@@ -2,15 +2,11 @@
 
 import dataclasses
 import functools
-import logging
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-
-logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,10 +15,14 @@ class Lanes:
 
     Attributes:
       seeds: the lanes that count.
+      devices: to spread them over.
+      data: how many devices share each lane's batches.
       on_host: whether they call back to Python, and so take turns on one device.
     """
 
     seeds: int
+    devices: Sequence[Any]
+    data: int = 1
     on_host: bool = False
 
     def map(self, fn: Callable[..., Any], *, vectorise: bool = True) -> Callable[..., Any]:
@@ -45,10 +45,15 @@ class Lanes:
             mesh=self.sharding.mesh,
             in_specs=(split, split, jax.P()),
             out_specs=split,
+            axis_names={"seed"},
             check_vma=False,
         )
-        run = spread if self.sharding.num_devices > 1 else on_device
-        return lambda own, *shared: run(own, self._index, shared)
+
+        def run(own: Any, *shared: Any) -> Any:
+            with jax.sharding.use_abstract_mesh(self.sharding.mesh.abstract_mesh):
+                return (spread if self._groups > 1 else on_device)(own, self._index, shared)
+
+        return run
 
     def place(self, tree: Any) -> Any:
         """Gives `[seeds, ...]` arrays their spare lanes and their devices."""
@@ -57,10 +62,12 @@ class Lanes:
 
     def pick(self, tree: Any, lane: int) -> Any:
         """`[1, ...]` arrays, each read from the one device that holds it."""
-        device, offset = divmod(lane, self.width // self.sharding.num_devices)
+        group, offset = divmod(lane, self.width // self._groups)
+        device = self.sharding.mesh.devices[group, 0]
 
         def one(array: jax.Array) -> jax.Array:
-            return jax.lax.dynamic_slice_in_dim(array.addressable_data(device), offset, 1)
+            held = next(shard.data for shard in array.addressable_shards if shard.device == device)
+            return jax.lax.dynamic_slice_in_dim(held, offset, 1)
 
         return tree if self.width == 1 else jax.tree.map(one, tree)
 
@@ -70,32 +77,19 @@ class Lanes:
 
     @functools.cached_property
     def sharding(self) -> jax.NamedSharding:
-        devices = jax.local_devices()[: 1 if self.on_host else None]
-        each = -(-self.seeds // len(devices))
-        mesh = jax.sharding.Mesh(np.array(devices[: -(-self.seeds // each)]), ("seed",))
-        return jax.NamedSharding(mesh, jax.P("seed"))
+        grid = np.reshape(self.devices[: self._groups * self.data], (-1, self.data))
+        return jax.NamedSharding(jax.sharding.Mesh(grid, ("seed", "data")), jax.P("seed"))
 
     @property
     def width(self) -> int:
-        return self.seeds + -self.seeds % self.sharding.num_devices
+        return self.seeds + -self.seeds % self._groups
+
+    @property
+    def _groups(self) -> int:
+        """Of `data` devices each: the fewest that leave none with more lanes than it must have."""
+        each = -(-self.seeds // (1 if self.on_host else len(self.devices) // self.data))
+        return -(-self.seeds // each)
 
     @property
     def _index(self) -> np.ndarray:
         return np.minimum(np.arange(self.width), self.seeds - 1)
-
-
-def make_cores_devices() -> None:
-    """Shows each CPU core to JAX as a device, unless the user has chosen a number."""
-    chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
-    if chosen or jax.config.values["jax_num_cpu_devices"] > 0:
-        return
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    try:
-        jax.config.update("jax_num_cpu_devices", cores or 1)
-    except RuntimeError:
-        if jax.default_backend() == "cpu" and cores != 1:
-            logger.warning(
-                "JAX is already running, so the seeds share one CPU device. To spread them, set "
-                "JAX_NUM_CPU_DEVICES=%s before starting Python.",
-                cores,
-            )

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from jaxrl.errors import UserError
 from jaxrl.run import folder as layout
-from jaxrl.run import saved_config, stages
+from jaxrl.run import meshes, saved_config, stages
 from jaxrl.run.cache import keep_compiled_programs
 from jaxrl.run.config import check
 from jaxrl.run.metrics import mean_over_seeds, numbers, read_lines
@@ -107,6 +108,8 @@ class Run:
     def _restored(
         self, step: int | None, overrides: Mapping[str, str]
     ) -> Iterator[tuple["Experiment", "State", int, int]]:
+        import jax
+
         from jaxrl.run.checkpoints import Checkpoints
 
         if several := list(layout.seed_folders(self.path).values()):
@@ -115,6 +118,11 @@ class Run:
             raise UserError(f"{self.path} has no checkpoint yet.")
         keep_compiled_programs()
         saved = saved_config.restore(self.config, self.path / layout.CODE)
+        for key, value in saved.items():  # this may not be the machine that trained it
+            if isinstance(value, ConfigDict) and value.get("part") is meshes.mesh:
+                wish = meshes.mesh(**{axis: value[axis] for axis in meshes.Shape._fields})
+                if jax.default_backend() == "cpu" or jax.device_count() % wish.size:
+                    saved[key] = meshes.mesh
         config = check(override(saved, overrides))
         with contextlib.closing(stages.build(config, self.path)) as experiment:
             fingerprint = experiment.fingerprint(weights_only=True)

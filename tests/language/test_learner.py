@@ -7,7 +7,7 @@ import pytest
 import toys
 
 from jaxrl import UserError
-from jaxrl.kernels.statistics import logits
+from jaxrl.kernels.statistics_xla import logits
 from jaxrl.language import objectives
 from jaxrl.language.learner import Learner
 from jaxrl.models import attention, lora

@@ -12,10 +12,12 @@ PROMPTS = [[1, 2, 3], [4], [0, 5, 0, 6, 7, 1, 2, 3, 4, 5]]  # 0 both pads and st
 
 
 def draw(prompts=PROMPTS, episode=None, temperature=1.0, seed=0, stop_ids=(0,), **options):
-    sampler = Sampler(toys.policy(), stop_ids, 6, **{"sample_batch": 64} | options)
+    sampler = Sampler(toys.policy(), 6, **{"sample_batch": 64} | options)
     episode = np.arange(8 * len(prompts)).reshape(-1, 8) if episode is None else episode
     key = jax.random.key(seed)
-    return sampler(toys.weights(), prompts, episode, key, temperature=temperature, step=0)
+    return sampler(
+        toys.weights(), prompts, episode, key, stop_ids=stop_ids, temperature=temperature, step=0
+    )
 
 
 def as_batch(done):

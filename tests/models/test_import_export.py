@@ -75,7 +75,8 @@ def test_a_file_that_is_cut_short_or_missing_is_named(tmp_path, file):
     ):
         damage(tmp_path / file)
         with pytest.raises(UserError, match=file):
-            load_pretrained(tmp_path).logits(IDS)
+            model = load_pretrained(tmp_path)
+            model.logits(model.tokenizer.stop_ids)
 
 
 def test_a_run_refuses_frozen_weights_that_have_changed(tmp_path):
