@@ -5,7 +5,10 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
-.PHONY: install demo test test-all test-external test-tpu lint constraints
+# Packages are installed without bytecode, so each process would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo test test-all test-pods test-external test-tpu lint constraints
 
 install: $(VENV)/installed
 
@@ -13,10 +16,14 @@ demo: $(VENV)/installed
 	$(BIN)/jaxrl train language/grpo
 
 test: $(VENV)/installed-test
-	$(PYTEST) --ignore tests/external --ignore tests/tpu -m "not slow"
+	$(PYTEST) --ignore tests/external --ignore tests/tpu --ignore tests/pods -m "not slow"
 
 test-all: $(VENV)/installed-test
 	$(PYTEST) --ignore tests/external --ignore tests/tpu
+
+# Real processes on loopback, which are killed, signalled and given a stand-in bucket.
+test-pods: $(VENV)/installed-dev
+	$(PYTEST) -rs tests/pods -m "not slow"
 
 # Neither is in constraints.txt: torch would bring CUDA's packages, and gymnax an older JAX.
 test-external: $(VENV)/installed-dev

@@ -1,13 +1,38 @@
 """Errors that the user can mend, and the wording they share."""
 
 import difflib
+import errno
 import importlib
+import re
 from collections.abc import Iterable
 from types import ModuleType
 
 
 class UserError(ValueError):
     """A mistake in a config, file or argument. The command line shows it without a traceback."""
+
+
+class PassingError(UserError):
+    """A fault of a network or a store, after which the same command may well succeed."""
+
+
+def is_passing(error: BaseException | None) -> bool:
+    """Looks through its causes too, since libraries wrap one another's errors."""
+    if error is None:
+        return False
+    return (
+        isinstance(error, PassingError | ConnectionError | TimeoutError)
+        or getattr(error, "errno", None) in (errno.ESTALE, errno.EHOSTUNREACH, errno.ENETUNREACH)
+        or getattr(error, "code", None) in (408, 429, 500, 502, 503, 504)
+        or type(error).__module__.startswith("aiohttp")
+        or type(error).__name__ == "TransportError"  # Google's, from renewing a token
+        or bool(re.search(r"\b(UNAVAILABLE|DEADLINE_EXCEEDED|ABORTED):", str(error)))
+        or is_passing(error.__cause__)
+    )
+
+
+def from_cause(error: BaseException, message: str) -> UserError:
+    return (PassingError if is_passing(error) else UserError)(message)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

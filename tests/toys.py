@@ -10,6 +10,7 @@ import jaxrl
 from jaxrl import part
 from jaxrl.language.batch import new_batch
 from jaxrl.language.policy import Policy
+from jaxrl.run import files, folder
 from jaxrl.run.config import check
 from jaxrl.tasks import Problem
 from jaxrl.tasks.rewards import cannot_hang
@@ -97,12 +98,13 @@ def plain_logprobs(prompt, tokens, temperature=1.0, of=None):
 
 
 def timeless(run):
-    return [{k: v for k, v in line.items() if not k.startswith("time/")} for line in run.metrics]
+    return [
+        {k: v for k, v in line.items() if not k.startswith(("time/", "system/"))}
+        for line in run.metrics
+    ]
 
 
 def saved_arrays(run):
     """The type and checksum of every array in the newest checkpoint."""
-    from jaxrl.run.folder import committed_steps, read_json
-
-    step = committed_steps(run.path / "checkpoints")[-1]
-    return read_json(run.path / "checkpoints" / str(step) / "commit.json")["arrays"]
+    *_, newest = folder.shelf(run.path).whole().values()
+    return files.read_json(newest / "commit.json")["arrays"]

@@ -1,5 +1,6 @@
 """A picture of one run's learning curves."""
 
+import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from jaxrl.run import files
 from jaxrl.run.results import Run
 
 # Each panel's title, and its metrics with their labels. A panel with no data is left out.
@@ -55,7 +57,8 @@ def save_curves(run: Run, path: Path) -> bool:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
         axes.legend(frameon=False, fontsize="small")
-    figure.savefig(path)
+    figure.savefig(picture := io.BytesIO(), format="png")
+    files.write_bytes(path, picture.getvalue())
     return True
 
 

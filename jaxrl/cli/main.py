@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import jaxrl
 from jaxrl import configs
-from jaxrl.cli import summary
+from jaxrl.cli import launch, summary
 from jaxrl.errors import UserError
 
 if TYPE_CHECKING:
@@ -33,22 +33,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parser().parse_args(rest, argparse.Namespace(overrides=overrides))
         if overrides and args.command in (_list, _export):
             raise UserError(f"This command takes no {_FLAG} flags.")
-        args.command(args)
+        return args.command(args) or 0
     except BrokenPipeError:  # as in `jaxrl show CONFIG | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (UserError, OSError) as error:
-        print(f"jaxrl: error: {error}", file=sys.stderr)
-        return 2
     except KeyboardInterrupt as interrupt:
         print(str(interrupt) or "\nInterrupted.", file=sys.stderr)
         return 128 + getattr(interrupt, "number", signal.SIGINT)
     except Exception as error:
-        from jaxrl.run.user_code import blame
+        from jaxrl.run.hosts import verdict
 
-        if (message := blame(error)) is None:
+        status, message = verdict(error)
+        if status == 1:  # a fault of our own
             raise
         print(f"jaxrl: error: {message}", file=sys.stderr)
-        return 2
+        return status
     finally:
         logger.removeHandler(handler)
         logger.propagate = True
@@ -74,16 +72,22 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=jaxrl.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     made = {}
-    for fn in (_list, _show, _train, _eval, _export, _plan):
+    for fn in (_list, _show, _train, _eval, _export, _plan, _launch):
         name = fn.__name__.lstrip("_")
-        epilog = _OVERRIDES if fn in (_show, _train, _eval, _plan) else None
+        epilog = _OVERRIDES if fn not in (_list, _export) else None
         made[name] = commands.add_parser(
             name, help=fn.__doc__, description=fn.__doc__, epilog=epilog
         )
         made[name].set_defaults(command=fn)
-    for name in ("show", "train", "plan"):
+    for name in ("show", "train", "plan", "launch"):
         made[name].add_argument("config", help="a bundled name or a file, with an optional :scale")
-    made["train"].add_argument("--workdir", help="the run folder (default: runs/CONFIG)")
+    for name in ("train", "launch"):
+        made[name].add_argument("--workdir", help="a folder or gs:// path (default: runs/CONFIG)")
+    made["launch"].add_argument("--seeds", type=int, metavar="N", help="a run for each of N seeds")
+    made["launch"].add_argument(
+        "--grid", action="append", default=[], metavar="NAME=A,B", help="runs for each value"
+    )
+    launch.add_arguments(made["launch"])
     for name in ("eval", "export"):
         made[name].add_argument("run", help="a run folder")
         made[name].add_argument("--step", type=int, help="a saved step (default: the newest)")
@@ -119,15 +123,25 @@ def _show(args: argparse.Namespace) -> None:
 
 def _train(args: argparse.Namespace) -> None:
     """Train a config. The same command again resumes."""
-    from jaxrl.analysis.curves import save_curves
+    from jaxrl.run import failures, hosts
 
+    hosts.join()  # before the config, which may start JAX
+    if not hosts.leads():
+        logging.getLogger("jaxrl").setLevel(logging.ERROR)
+    with failures.watched():
+        run = jaxrl.train(_config(args), args.workdir or _default_workdir(args))
+    if hosts.leads():
+        from jaxrl.analysis.curves import save_curves
+
+        picture = run.path / "curves.png"
+        print(summary.of_training(run, picture if save_curves(run, picture) else None, args))
+
+
+def _default_workdir(args: argparse.Namespace) -> Path:
     name = Path(args.config).name.replace(".py", "")
     if env := args.overrides.get("env"):  # so that trying another environment needs no --workdir
         name += f"-{Path(env).name}"
-    name = name.replace(":", "-")
-    run = jaxrl.train(_config(args), args.workdir or Path("runs", name))
-    picture = run.path / "curves.png"
-    print(summary.of_training(run, picture if save_curves(run, picture) else None, args))
+    return Path("runs", name.replace(":", "-"))
 
 
 def _eval(args: argparse.Namespace) -> None:
@@ -153,6 +167,11 @@ def _plan(args: argparse.Namespace) -> None:
 
     made = planning.plan(_config(args), target)
     print(json.dumps(made) if args.json else summary.of_plan(made))
+
+
+def _launch(args: argparse.Namespace) -> int:
+    """Start a run or a sweep on a TPU slice, a cluster, or several processes here."""
+    return launch.run(args, str(_default_workdir(args)))
 
 
 def _export(args: argparse.Namespace) -> None:

@@ -59,7 +59,7 @@ def _returns(run: "Run") -> Iterator[str]:
 
 
 def _samples(run: "Run") -> Iterator[str]:
-    held_out = [sample for sample in run.samples if sample["split"] == "eval"]
+    held_out = [sample for sample in run.samples if sample.get("split") == "eval"]
     ends = {"before": 0, "after": held_out[-1]["step"] if held_out else 0}
     columns = ([s for s in held_out if s["step"] == step][:2] for step in ends.values())
     for pair in zip(*columns, strict=False):
@@ -77,9 +77,10 @@ def _next(run: "Run", args: argparse.Namespace) -> Iterator[str]:
     command, folder = "jaxrl" if on_path else _short(Path(sys.argv[0])), _short(run.path)
     one = _short(next(iter(run.seeds.values())).path)
     is_control = "env" in run.config
-    more = f"--video={folder}.gif" if is_control else "--config.eval_samples=8"
+    beside = folder if isinstance(run.path, Path) else run.path.name
+    more = f"--video={beside}.gif" if is_control else "--config.eval_samples=8"
     yield shlex.join([command, "eval", one, more])
-    yield shlex.join([command, "export", one, f"{folder}-model"])
+    yield shlex.join([command, "export", one, f"{beside}-model"])
     other = {"seed": max(run.seeds) + 1} | ({"seeds": 4} if is_control else {})
     flags = [f"--config.{name}={value}" for name, value in (args.overrides | other).items()]
     yield shlex.join(
@@ -99,7 +100,8 @@ def _line(text: str, width: int = 120) -> str:
 
 
 def _short(path: Path) -> str:
-    return os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
+    inside = isinstance(path, Path) and path.absolute().is_relative_to(Path.cwd())
+    return os.path.relpath(path) if inside else str(path)
 
 
 def of_plan(plan: Mapping[str, Any]) -> str:

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import functools
 import logging
+import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -25,7 +26,7 @@ from jaxrl.envs.host import HostEnvironment, HostVector
 from jaxrl.envs.spaces import Spaces
 from jaxrl.envs.vector import DeviceVector
 from jaxrl.errors import UserError
-from jaxrl.run import meshes
+from jaxrl.run import descent, memory, meshes
 from jaxrl.run.experiment import Experiment, Metrics, Program, State
 from jaxrl.run.lanes import Lanes
 from jaxrl.run.parts import Count, Natural, Part, Slot, unique_names
@@ -35,6 +36,9 @@ logger = logging.getLogger(__name__)
 AgentPart = Annotated[Part, Slot(agents.__name__, inputs=("spaces",))]
 NormaliserPart = Annotated[Part, Slot(normalisers.__name__)]
 Arrays = dict[str, Any]
+_MODEL = ("agent", "normalisers")  # all that is read after training
+_FEWER = "lower config.eval_episodes"
+_HOPELESS_UPDATES = 10  # in a row, none of them finite
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,7 +64,7 @@ class ControlExperiment(Experiment):
         "steps/s": "time/steps_per_second",
     }
     free_to_change: ClassVar[tuple[str, ...]] = ("log_every", "mesh")
-    model_arrays: ClassVar[tuple[str, ...]] = ("agent", "normalisers")
+    to_fit: ClassVar[str] = "lower config.num_envs, config.rollout_length or config.seeds"
 
     @abc.abstractmethod
     def _learn(
@@ -85,11 +89,29 @@ class ControlExperiment(Experiment):
         start = jax.jit(
             self._lanes.map(self._init, vectorise=False), out_shardings=self._lanes.sharding
         )
-        arrays = jax.block_until_ready(start(self._lanes.place(key.reshape(-1))))
+        arrays = jax.block_until_ready(start(self._keys(key)))
         return State(arrays, self._records(0, [0] * self.seeds))
 
     def abstract_arrays(self) -> Arrays:
         return self._abstract(1)
+
+    def abstract_model(self) -> Arrays:
+        return _model(self.abstract_arrays())
+
+    def check(self, steps: int) -> None:
+        mesh = self._lanes.sharding.mesh
+        each = self._lanes.width // mesh.shape["seed"]
+        # By arithmetic first: the shapes of an absurd rollout cannot even be traced.
+        frame = 2 * math.prod(self._spaces.observation.shape) + 8
+        memory.require(
+            each * self.stride * frame / self._lanes.data, "A rollout", self.to_fit, mesh
+        )
+        arrays = self.abstract_arrays()
+        fewer = "lower config.replay.capacity or config.seeds"
+        memory.require(each * memory.bytes_of(arrays.get("replay")), "Replay", fewer, mesh)
+        memory.require(each * memory.bytes_of(arrays), "The run's state", self.to_fit, mesh)
+        if self._lanes.width >= 2 * self.seeds:
+            logger.warning("Most devices only repeat a seed. Raise config.seeds to use them.")
 
     def step(self, state: State) -> tuple[State, Metrics]:
         return self.advance(state, self.stride)
@@ -101,13 +123,16 @@ class ControlExperiment(Experiment):
             episodes = episodes._replace(position=vector.catch_up(saved, episodes.position))
             arrays = arrays | {"episodes": episodes}
         done = np.array(divmod(step // self.stride, 2**32), np.uint32)
-        arrays, totals = self._advance(arrays, done, np.uint32(steps // self.stride))
-        totals = self._lanes.read(totals)
+        count = np.uint32(steps // self.stride)
+        arrays, totals = self._guards["advance"](self._advance, arrays, done, count)
+        totals, skips = self._lanes.read((totals, descent.skips(arrays["agent"])))
         ended = zip(state.records["seeds"], totals["return"][1], strict=True)
         counts = [own["episodes"] + int(more) for own, more in ended]
         with np.errstate(invalid="ignore"):  # a metric that nothing went into is NaN
             metrics = {f"train/{k}": total / count for k, (total, count) in totals.items()}
-        self._refuse_divergence(totals, step)
+        self._refuse_divergence(totals, skips, step)
+        if skips:
+            metrics["train/skipped_updates"] = np.sum(skips, axis=0)[:, 0]
         metrics["train/episodes"] = np.array(counts)
         metrics["time/steps_per_second"] = steps * self.seeds / (time.perf_counter() - start)
         return State(arrays, self._records(step + steps, counts)), metrics
@@ -115,8 +140,9 @@ class ControlExperiment(Experiment):
     def evaluate(self, state: State, key: jax.Array) -> Metrics:
         if not self.eval_episodes:
             return {}
-        inputs = self._model(state), self._lanes.place(key.reshape(-1))
-        results = self._lanes.read(self._evaluate(inputs, np.float32(state.records["step"])))
+        inputs = _model(state.arrays), self._keys(key)
+        step = np.float32(state.records["step"])
+        results = self._lanes.read(self._guards["evaluate"](self._evaluate, inputs, step))
         if isinstance(vector := self._examiner.vector, HostVector):
             vector.raise_any_failure()
         return {f"eval/{k}": v for k, v in results.items()} | {"eval/episodes": self.eval_episodes}
@@ -125,13 +151,22 @@ class ControlExperiment(Experiment):
         for index, records in enumerate(state.records["seeds"]):
             yield State(self._lanes.pick(state.arrays, index), state.records | {"seeds": [records]})
 
+    def trim(self, seed: int, state: State) -> State:
+        def hollow(x: Any) -> Any:
+            return (
+                np.broadcast_to(np.zeros((), x.dtype), x.shape) if isinstance(x, np.ndarray) else x
+            )
+
+        needed = seed in self._lanes.local_seeds
+        return state if needed else state._replace(arrays=jax.tree.map(hollow, state.arrays))
+
     def join(self, states: Sequence[State]) -> State:
-        arrays = jax.tree.map(lambda *each: jnp.concatenate(each), *(s.arrays for s in states))
+        arrays = self._lanes.place([state.arrays for state in states])
         seeds = [state.records["seeds"][0] for state in states]
-        return State(self._lanes.place(arrays), states[0].records | {"seeds": seeds})
+        return State(arrays, states[0].records | {"seeds": seeds})
 
     def policy(self, state: State) -> Policy:
-        model = jax.tree.map(lambda x: np.asarray(x)[0], self._model(state))
+        model = jax.tree.map(lambda x: np.asarray(x)[0], _model(state.arrays))
         act = self._act(model, np.float32(state.records["step"]), explore=False)
         return Policy(act, self._agent.memory, self._spaces)
 
@@ -144,24 +179,23 @@ class ControlExperiment(Experiment):
     def programs(self) -> dict[str, Program]:
         where = self._lanes.sharding
         arrays = jax.tree.map(lambda x: x.update(sharding=where), self._abstract(self._lanes.width))
-        model = {name: arrays[name] for name in self.model_arrays}
-        memory = {
+        model = _model(arrays)
+        held = {
             "agent": model,
             "environments": arrays["episodes"],
             "replay": arrays.get("replay"),
         }
 
         def program(fn: Any, *arguments: Any, idle: Any, remedy: str) -> Program:
-            return Program(fn, arguments, where.mesh, memory, idle, remedy)
+            return Program(fn, arguments, where.mesh, held, idle, remedy)
 
-        counters, spare = (np.zeros(2, np.uint32), np.uint32(1)), [*memory.values()][1:]
-        fewer = "lower config.seeds, config.num_envs or config.replay.capacity"
-        programs = {"advance": program(self._advance, arrays, *counters, idle=(), remedy=fewer)}
+        counters, spare = (np.zeros(2, np.uint32), np.uint32(1)), [*held.values()][1:]
+        programs = {
+            "advance": program(self._advance, arrays, *counters, idle=(), remedy=self.to_fit)
+        }
         if self.eval_episodes:
-            inputs, fewer = (model, arrays["key"]), "lower config.eval_episodes"
-            programs["evaluate"] = program(
-                self._evaluate, inputs, np.float32(0), idle=spare, remedy=fewer
-            )
+            inputs = (model, arrays["key"]), np.float32(0)
+            programs["evaluate"] = program(self._evaluate, *inputs, idle=spare, remedy=_FEWER)
         return programs
 
     def close(self) -> None:
@@ -169,8 +203,13 @@ class ControlExperiment(Experiment):
             vector.close()
 
     def _abstract(self, lanes: int) -> Arrays:
-        one = jax.eval_shape(self._init, jax.random.key(0), 0)
-        return jax.tree.map(lambda x: jax.ShapeDtypeStruct((lanes, *x.shape), x.dtype), one)
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((lanes, *x.shape), x.dtype), self._shapes
+        )
+
+    @functools.cached_property
+    def _shapes(self) -> Arrays:
+        return jax.eval_shape(self._init, jax.random.key(0), 0)
 
     def _init(self, key: jax.Array, lane: jax.Array) -> Arrays:
         key, agent_key, env_key = jax.random.split(key, 3)
@@ -228,8 +267,8 @@ class ControlExperiment(Experiment):
 
         return act
 
-    def _model(self, state: State) -> Arrays:
-        return {name: state.arrays[name] for name in self.model_arrays}
+    def _keys(self, key: jax.Array) -> jax.Array:
+        return self._lanes.place([own[None] for own in key.reshape(-1)])
 
     def _blank_rollout(self) -> Transition:
         shape, space = (self.rollout_length, self.num_envs), self._spaces.observation
@@ -244,15 +283,17 @@ class ControlExperiment(Experiment):
         seeds = [{"episodes": n, "host": host} for n, host in zip(episodes, hosts, strict=True)]
         return {"step": step, "seeds": seeds}
 
-    def _refuse_divergence(self, totals: Totals, step: int) -> None:
-        """The other seeds go on, but one that is NaN for good must not be saved over and over."""
+    def _refuse_divergence(self, totals: Totals, skips: list[np.ndarray], step: int) -> None:
+        """The other seeds go on if one can make no finite update, but a run with none stops."""
         faults = {name: ~np.isfinite(total) for name, (total, _) in totals.items()}
-        lanes = set(np.flatnonzero(np.any(list(faults.values()), axis=0)).tolist())
+        stuck = [own[:, 1] >= _HOPELESS_UPDATES for own in skips] or list(faults.values())
+        lanes = set(np.flatnonzero(np.any(stuck, axis=0)).tolist())
         names = ", ".join(f"train/{name}" for name, fault in faults.items() if fault.any())
+        cause = f"{names or 'a gradient'} is no longer finite"
         if len(lanes) == self.seeds:
-            raise UserError(f"Training diverged after step {step}: {names} is no longer finite.")
+            raise UserError(f"Training diverged after step {step}: {cause}.")
         for lane in sorted(lanes - self._diverged):
-            logger.warning("Seed %d of %d has diverged, in %s.", lane + 1, self.seeds, names)
+            logger.warning("Seed %d of %d has diverged: %s.", lane + 1, self.seeds, cause)
         self._diverged.update(lanes)
 
     def _collector_of(self, count: int) -> Collector:
@@ -268,6 +309,14 @@ class ControlExperiment(Experiment):
     @functools.cached_property
     def _examiner(self) -> Collector:
         return self._collector_of(self.eval_episodes)
+
+    @functools.cached_property
+    def _guards(self) -> dict[str, memory.Guard]:
+        mesh = self._lanes.sharding.mesh
+        return {
+            "advance": memory.Guard("A step", self.to_fit, mesh),
+            "evaluate": memory.Guard("An evaluation", _FEWER, mesh),
+        }
 
     @functools.cached_property
     def _host_vectors(self) -> list[HostVector]:
@@ -314,6 +363,26 @@ class ControlExperiment(Experiment):
                 return f"data={shape.data} does not divide the batch of {self._batch}"
             return None
 
+        if on_host and meshes.span_hosts(self.devices):
+            raise UserError(
+                "config.env steps on the host, so it trains in one process. "
+                "Launch it on one host, with --seeds for a job for each seed."
+            )
         whole = meshes.Shape(*(length or 1 for length in wish))
-        data = meshes.choose(whole, self.devices, fault, key="mesh", spare="data").data
-        return Lanes(self.seeds, self.devices, data, on_host)
+        if not meshes.span_hosts(self.devices):
+            data = meshes.choose(whole, self.devices, fault, key="mesh", spare="data").data
+            return Lanes(self.seeds, self.devices, data, on_host)
+        # Every device takes part, so those that no seed needs share the batches.
+        count = len(self.devices)
+        shared = math.gcd(count, self._batch)
+        data = wish.data or max(
+            n for n in range(1, max(count // self.seeds, 1) + 1) if shared % n == 0
+        )
+        reason = f"there are {count} devices" if count % data else fault(whole._replace(data=data))
+        if reason:
+            raise UserError(f"config.mesh ({wish}) does not fit: {reason}.")
+        return Lanes(self.seeds, self.devices, data)
+
+
+def _model(arrays: Arrays) -> Arrays:
+    return {name: arrays[name] for name in _MODEL}

@@ -88,7 +88,10 @@ class Normalisers:
 
     def update(self, state: dict[str, Any], rollout: Transition) -> dict[str, Any]:
         floats = Normalisers({}).transitions({}, rollout)
-        return {name: one.update(state[name], floats) for name, one in self.named.items()}
+        new = {name: one.update(state[name], floats) for name, one in self.named.items()}
+        # One bad observation or reward would otherwise spoil the statistics for good.
+        finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(new)]).all()
+        return jax.tree.map(lambda a, b: jnp.where(finite, a, b), new, state)
 
     def observation(self, state: dict[str, Any], observation: jax.Array) -> jax.Array:
         observation = observation / 255 if observation.dtype == jnp.uint8 else observation

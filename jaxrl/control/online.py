@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -54,7 +54,12 @@ class OffPolicy(ControlExperiment):
     updates: Count = 1
     warmup: Natural = 1000
 
-    def check_length(self, steps: int) -> None:
+    to_fit: ClassVar[str] = (
+        "lower config.batch_size, config.replay.capacity, config.num_envs or config.seeds"
+    )
+
+    def check(self, steps: int) -> None:
+        super().check(steps)
         if 0 < steps < self.warmup:
             logger.warning("config.steps ends within config.warmup, so nothing will be learned.")
 

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxrl.envs.spaces import Discrete, Spaces
 from jaxrl.errors import UserError
-from jaxrl.run.folder import write_json
+from jaxrl.run.files import write_json
 
 
 class Policy:

@@ -116,6 +116,7 @@ class Prioritised(Uniform):
 
     def observe(self, buffer: Buffer, index: jax.Array, error: jax.Array) -> Buffer:
         tree, highest = buffer.priorities
+        error = jnp.where(jnp.isfinite(error), error, 0)  # such a transition teaches nothing
         priority = (jnp.abs(error) + self.epsilon) ** self.alpha
         updated = sum_tree.assign(tree, index, priority), jnp.maximum(highest, priority.max())
         return buffer._replace(priorities=updated)

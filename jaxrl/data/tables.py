@@ -2,16 +2,19 @@
 
 import codecs
 import csv
+import functools
 import gzip
 import io
 import itertools
 import json
 import re
+import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl.errors import UserError, import_extra
+from jaxrl.run import memory
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 _MARKS = (
@@ -21,6 +24,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _LINES_ABOVE_HEADER = 20
+_COPIES = 4  # of a file in memory at once: its bytes, its text twice, and its rows
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 
 
@@ -34,6 +38,7 @@ def suffix(path: str | Path) -> str:
     return Path(str(path).lower().removesuffix(".gz")).suffix
 
 
+@functools.lru_cache(maxsize=1024)
 def fold(name: str) -> str:
     """A column's name, whatever its case and spacing."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
@@ -47,14 +52,27 @@ def read_rows(path: Path, *, header: Collection[str], encoding: str | None = Non
     if kind not in SUFFIXES:
         raise UserError(f"{path}: save it as one of {', '.join(SUFFIXES)}.")
     try:
-        data = path.read_bytes()
-        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
-    except (OSError, EOFError) as error:
+        data = _read(path)
+    except (OSError, EOFError, zlib.error) as error:
         raise UserError(f"Cannot read {path}: {error}") from error
     if kind == ".parquet":
         return _parquet(data, path)
     text = _decode(data, encoding, path)
     return _delimited(text, path, header) if kind in (".csv", ".tsv") else _json(text, path)
+
+
+def _read(path: Path) -> bytes:
+    def require(size: int) -> None:
+        memory.require(_COPIES * size, f"Reading {path}", "give config.task a part of the file")
+
+    require(path.stat().st_size)
+    if not (data := path.read_bytes()).startswith(b"\x1f\x8b"):
+        return data
+    with gzip.open(io.BytesIO(data)) as file:
+        whole = io.BytesIO()
+        while whole.write(file.read(2**26)):
+            require(whole.tell())
+    return whole.getvalue()
 
 
 def _decode(data: bytes, encoding: str | None, path: Path) -> str:

@@ -26,7 +26,7 @@ from jaxrl.language.policy import Policy, Weights
 from jaxrl.models import adapters, sources
 from jaxrl.models.language_model import LanguageModel, whole
 from jaxrl.models.placement import Placement
-from jaxrl.run import meshes
+from jaxrl.run import hosts, memory, meshes
 from jaxrl.run.descent import Descent, Optimizer, Trainable
 from jaxrl.run.experiment import Experiment, Metrics, Program, State
 from jaxrl.run.parts import Count, Natural, NonNegative, Part, Positive, Range, Slot
@@ -42,7 +42,8 @@ logger = logging.getLogger(__name__)
 Objective = Annotated[Part, Slot(objectives.__name__, inputs=("batch",))]
 Adapter = Annotated[Part, Slot(adapters.__name__)]
 _MODEL, _ADAPTERS, _DATA, _STEPS = range(4)  # the random streams that a run's key is folded into
-_CHECKED_EARLY = 64  # problems
+_CHECKED_EARLY = 256  # problems
+_SEQUENCE_BYTES, _TOKEN_BYTES = 256, 32  # the least that a batch's columns take on the host
 _HOPELESS_STEPS = 5  # in a row, with no finite update
 
 
@@ -77,6 +78,7 @@ class LanguageExperiment(Experiment):
         *("remat", "micro_batch", "sample_batch", "max_prompt_tokens"),
         *("reward_timeout", "reward_workers", "saved_samples", "dump_every"),
     )
+    to_fit: ClassVar[str] = "lower config.micro_batch, config.sample_batch or config.max_new_tokens"
 
     @property
     @abc.abstractmethod
@@ -108,6 +110,23 @@ class LanguageExperiment(Experiment):
         shapes = jax.eval_shape(arrays, jax.random.key(0))
         return shapes | {"policy": self._placement.abstract(shapes["policy"])}
 
+    def abstract_model(self) -> dict[str, Any]:
+        arrays = self.abstract_arrays()
+        return arrays | {"policy": arrays["policy"]._replace(optimizer=(), skipped=())}
+
+    def check(self, steps: int) -> None:
+        state, mesh = memory.bytes_of(self.abstract_arrays()), self._placement.mesh
+        smaller = "train adapters with config.lora=lora, or take more devices for config.mesh.fsdp"
+        memory.require(state, "The weights and the optimiser", smaller, mesh)
+        sizes = {
+            "prompts, config.group_size": self.prompts * self._tools.group_size,
+            "eval_problems, config.eval_samples": len(self._held_out) * self.eval_samples,
+        }
+        for names, sequences in sizes.items():
+            size = sequences * (_SEQUENCE_BYTES + _TOKEN_BYTES * self.max_new_tokens)
+            fewer = f"lower config.{names} or config.max_new_tokens"
+            memory.require(size, f"A batch of {sequences:,} sequences", fewer)
+
     def evaluate(self, state: State, key: jax.Array) -> Metrics:
         if not self._held_out:
             return {}
@@ -127,10 +146,12 @@ class LanguageExperiment(Experiment):
     def export(self, state: State, folder: Path) -> None:
         weights = state.arrays["policy"].weights
         if lora := self._policy.lora:
-            params = lora.merge(self._base(_key(state), "float32"), weights["lora"])
+            params = lora.merge(self._base(state.arrays["key"], "float32"), weights["lora"])
         else:
             params = weights["params"]
-        sources.export(self._model, params, folder)
+        params = hosts.fetch(params)
+        if hosts.leads():
+            sources.export(self._model, params, folder)
 
     def fingerprint(self, *, weights_only: bool = False) -> dict[str, str]:
         model, found = self._model, {}
@@ -178,7 +199,7 @@ class LanguageExperiment(Experiment):
                 scorer.check(problem)
 
     def _begin(self, state: State) -> tuple[Context, Ledger]:
-        key, step = _key(state), state.records["step"]
+        key, step = state.arrays["key"], state.records["step"]
         if sum(self._skipped) == _HOPELESS_STEPS:
             raise UserError(
                 f"No loss or gradient was finite in the last {_HOPELESS_STEPS} steps. "
@@ -210,7 +231,7 @@ class LanguageExperiment(Experiment):
         return self._untrained(state) | state.arrays["policy"].weights
 
     def _untrained(self, state: State) -> Weights:
-        return self._frozen(_key(state)) if self.lora else {}
+        return self._frozen(state.arrays["key"]) if self.lora else {}
 
     def _frozen(self, key: jax.Array) -> Weights:
         """The starting model: the base under LoRA, and the reference. One copy serves both."""
@@ -319,15 +340,10 @@ class LanguageExperiment(Experiment):
 
     @functools.cached_property
     def _descent(self) -> Descent:
-        return Descent(self.optimizer, self.max_grad_norm)
+        return Descent(self.optimizer, self.max_grad_norm, large=True)
 
     @functools.cached_property
     def _learner(self) -> Learner:
         return Learner(
             self._policy, tuple(self._objectives), self._descent, self._tools.temperature
         )
-
-
-def _key(state: State) -> jax.Array:
-    """The run's key, free of the one device that restoring ties it to."""
-    return jax.random.wrap_key_data(jax.device_get(jax.random.key_data(state.arrays["key"])))

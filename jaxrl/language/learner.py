@@ -17,6 +17,7 @@ from jaxrl.language.layout import Columns
 from jaxrl.language.policy import Policy, Weights
 from jaxrl.ops import reducer
 from jaxrl.ops.reducer import Term
+from jaxrl.run import hosts, memory
 from jaxrl.run.descent import Descent, Trainable
 from jaxrl.run.parts import Part
 
@@ -37,6 +38,15 @@ class Learner:
     descent: Descent
     temperature: float
 
+    @property
+    def to_fit(self) -> str:
+        policy = self.policy
+        remedies = ["set config.remat=true"] * (not policy.remat)
+        remedies += ["lower config.micro_batch"] * (policy.micro_batch != 1)
+        remedies += ["raise config.mesh.model"] * policy.can_widen
+        remedies += ["train adapters with config.lora=lora"] * (policy.lora is None)
+        return ", ".join([*remedies, "or take more devices"])
+
     def init(self, weights: Weights) -> Trainable:
         """Takes over the buffers of `weights`, and lays the optimiser's state out like them."""
         return self.policy.placement.make(self.descent.init, weights, donate_argnums=0)
@@ -44,9 +54,11 @@ class Learner:
     def update(self, trainable: Trainable, frozen: Weights, batch: Batch, step: int) -> Update:
         """Consumes the buffers of `trainable`."""
         layout = self.policy.layout(batch)
-        done = update(self, trainable, frozen, layout.gather(batch), layout.count, step)
+        columns = layout.gather(batch)
+        hosts.agree("the batch", *jax.tree.leaves(columns))
+        done = self._guard(update, self, trainable, frozen, columns, layout.count, step)
         metrics = {name: float(value) for name, value in done.metrics.items()}
-        scores = (layout.scatter(column, batch) for column in (done.logprob, done.entropy))
+        scores = (layout.scatter(column, batch) for column in hosts.fetch(done[2:]))
         return Update(done.trainable, metrics, *scores)
 
     def gradient(
@@ -86,6 +98,10 @@ class Learner:
             return accumulate(0, (*zeros, blank))
         return jax.lax.fori_loop(0, count, accumulate, (*zeros, blank))
 
+    @functools.cached_property
+    def _guard(self) -> memory.Guard:
+        return memory.Guard("An update", self.to_fit, self.policy.placement.mesh)
+
     def _terms(self, batch: Batch, step: Any) -> dict[str, Term]:
         terms: dict[str, Term] = {}
         for objective in self.objectives:
@@ -104,13 +120,8 @@ def update(
 ) -> Update:
     with learner.policy.tracing():
         grads, logged, stats = learner.gradient(trainable.weights, frozen, columns, count, step)
-    norm = optax.tree.norm(grads)
-    finite = jnp.isfinite(norm) & jnp.isfinite(logged["loss"])
-    # Not `where`, for which XLA copies the optimiser's state.
-    kept = jax.lax.cond(
-        finite, lambda old: learner.descent.apply(old, grads, step), lambda old: old, trainable
-    )
-    metrics = logged | {"grad_norm": norm, "skipped_updates": ~finite}
+    kept = learner.descent.apply(trainable, grads, step, logged["loss"])
+    metrics = logged | {"grad_norm": optax.tree.norm(grads), "skipped_updates": kept.skipped[1] > 0}
     return Update(learner.policy.placement.constrain(kept), metrics, stats.logprob, stats.entropy)
 
 

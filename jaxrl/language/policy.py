@@ -19,6 +19,7 @@ from jaxrl.models import attention
 from jaxrl.models.adapters import LoRA, Params
 from jaxrl.models.language_model import Network
 from jaxrl.models.placement import Placement
+from jaxrl.run import hosts
 
 Weights = dict[str, Params]  # by collection: `params`, and `lora` if there are adapters
 
@@ -34,6 +35,11 @@ class Policy:
     micro_batch: int | None
     placement: Placement = dataclasses.field(default_factory=Placement)
     impl: Impl = "auto"
+
+    @property
+    def can_widen(self) -> bool:
+        mesh = self.placement.mesh
+        return mesh.shape["model"] < min(self.network.kv_heads, mesh.size)
 
     def variables(self, weights: Weights) -> Weights:
         """Master weights as the network takes them."""
@@ -87,7 +93,9 @@ class Policy:
         columns = layout.gather(Batch({name: batch[name] for name in _SCORED}))
         micros = ({k: v[index] for k, v in columns.items()} for index in range(layout.count))
         pieces = [_score(self, weights, micro, temperature) for micro in micros]
-        return jax.tree.map(lambda *stats: layout.scatter(np.stack(stats), batch), *pieces)
+        return jax.tree.map(
+            lambda *stats: layout.scatter(np.stack(stats), batch), *hosts.fetch(pieces)
+        )
 
 
 _SCORED = ("prompt", "prompt_length", "tokens", "mask", "group")

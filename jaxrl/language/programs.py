@@ -9,11 +9,9 @@ import numpy as np
 from jaxrl.language import learner as learning
 from jaxrl.language import sampler as sampling
 from jaxrl.language.batch import Batch
-from jaxrl.language.policy import Policy, Weights
+from jaxrl.language.policy import Weights
 from jaxrl.run.descent import Trainable
 from jaxrl.run.experiment import Program
-
-_LARGER = "or take a larger slice"
 
 
 def of(
@@ -29,10 +27,6 @@ def of(
     """`batch` is one update's. `sampled` names each sampling's prompts and group size."""
     policy, layout, weights = learner.policy, learner.policy.layout(batch), base | trainable.weights
     memory: dict[str, Any] = {"weights": (weights, reference), "optimiser": trainable.optimizer}
-    remedies = ["set config.remat=true"] * (not policy.remat)
-    remedies += ["lower config.micro_batch"] * (policy.micro_batch != 1)
-    remedies += ["raise config.mesh.model"] * _can_widen(policy)
-    remedies += ["train adapters with config.lora=lora"] * (policy.lora is None)
     programs = {
         "update": Program(
             learning.update,
@@ -40,7 +34,7 @@ def of(
             policy.placement.mesh,
             memory,
             idle=reference,
-            remedy=", ".join([*remedies, _LARGER]),
+            remedy=learner.to_fit,
         )
     }
     placement, idle = sampler.policy.placement, [reference, trainable.optimizer]
@@ -62,18 +56,13 @@ def of(
         memory = leaving | {"weights": (leaving["weights"], copy)}
         idle, weights = [idle, weights], flat
     width, key = batch.prompt.shape[1], jax.eval_shape(lambda: jax.random.key(0))
-    wider = ["raise config.sample_mesh.model"] * _can_widen(sampler.policy)
-    remedy = ", ".join(["lower config.sample_batch or config.max_new_tokens", *wider, _LARGER])
     for name, sizes in sampled.items():
         rows, slots = sampler.shape(*sizes)
         prompts = np.zeros((rows, width), np.int32), np.zeros(rows, np.int32)
         stop_ids, episode = np.zeros(2, np.int32), np.zeros((rows, slots), int)
         inputs = sampler, weights, sampling.Request(*prompts, episode, stop_ids, key, 1.0, 0)
         held = memory | {"cache": sampler.caches(rows, slots, width)}
-        programs[name] = Program(sampling.generate, inputs, placement.mesh, held, idle, remedy)
+        programs[name] = Program(
+            sampling.generate, inputs, placement.mesh, held, idle, sampler.to_fit
+        )
     return programs
-
-
-def _can_widen(policy: Policy) -> bool:
-    mesh = policy.placement.mesh
-    return mesh.shape["model"] < min(policy.network.kv_heads, mesh.size)

@@ -16,6 +16,7 @@ from jaxrl.language.batch import bucket, pad_left
 from jaxrl.language.policy import Policy, Weights, prompt_positions
 from jaxrl.models import attention
 from jaxrl.models.placement import Placement
+from jaxrl.run import hosts, memory
 from jaxrl.run.parts import Part
 from jaxrl.sharding import BATCH, MODEL
 
@@ -80,9 +81,20 @@ class Sampler:
             real = prompts[start : start + rows]
             numbers = np.resize(episode[start : start + rows], (rows, slots))
             padded = pad_left([*real, *[[]] * (rows - len(real))])
-            piece = generate(self, weights, Request(*padded, numbers, *shared))
-            pieces.append([np.concatenate(np.asarray(column)[: len(real)]) for column in piece])
+            hosts.agree("the prompts", *padded)
+            piece = self._guard(generate, self, weights, Request(*padded, numbers, *shared))
+            pieces.append([np.concatenate(column[: len(real)]) for column in hosts.fetch(piece)])
         return Completions(*(np.concatenate(columns) for columns in zip(*pieces, strict=True)))
+
+    @property
+    def to_fit(self) -> str:
+        wider = ["raise config.sample_mesh.model"] * self.policy.can_widen
+        fewer = "lower config.sample_batch or config.max_new_tokens"
+        return ", ".join([fewer, *wider, "or take more devices"])
+
+    @functools.cached_property
+    def _guard(self) -> memory.Guard:
+        return memory.Guard("Sampling", self.to_fit, self.policy.placement.mesh)
 
     def shape(self, prompts: int, group_size: int) -> tuple[int, int]:
         """The rows and slots of one call. A group takes several rows to fit, or to fill a mesh."""

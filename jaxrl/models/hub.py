@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,8 @@ import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 from huggingface_hub.utils import disable_progress_bars
 
-from jaxrl.errors import UserError
-from jaxrl.run.folder import read_json
+from jaxrl.errors import PassingError, UserError
+from jaxrl.run.files import SHIPPED, on_disk, read_json
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 SMALL_FILES = (
@@ -69,7 +70,7 @@ class ModelFiles:
         return hashlib.sha256("".join(map(_sha256, self.shards + small)).encode()).hexdigest()
 
     def _fetch(self, files: list[str], revision: str | None) -> Path:
-        if (local := Path(self.name).expanduser()).is_dir():
+        if (local := on_disk(self.name)).is_dir():
             return local.resolve()
         if local.exists() or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", self.name):
             raise UserError(f"The model {self.name!r} is neither a folder nor a Hugging Face id.")
@@ -91,7 +92,8 @@ class ModelFiles:
             ) from error
         except Exception as error:  # each HTTP library has its own
             reason = str(error).strip().splitlines()[0] if str(error).strip() else repr(error)
-            raise UserError(
+            # A launched job should outlast the Hub's limit on many hosts at once.
+            raise (PassingError if SHIPPED in os.environ else UserError)(
                 f"There is no folder {self.name!r}, and it could not be downloaded: {reason}"
             ) from error
 

@@ -18,7 +18,7 @@ from jaxrl.models.language_model import LanguageModel
 from jaxrl.models.tokenizer import Tokenizer, build_tokenizer
 from jaxrl.models.transformer import Transformer
 from jaxrl.run.config import Config
-from jaxrl.run.folder import write_json
+from jaxrl.run.files import write_json
 from jaxrl.run.options import FolderOrName
 from jaxrl.run.parts import Count, Part, Slot, part
 

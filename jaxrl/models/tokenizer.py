@@ -12,7 +12,7 @@ import tokenizers
 from jaxrl.errors import UserError
 from jaxrl.models import chat_template
 from jaxrl.models.chat_template import Messages
-from jaxrl.run.folder import read_json, write_json
+from jaxrl.run.files import read_json, write_json
 
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _TRAINING_DAY = datetime.datetime(

@@ -17,7 +17,7 @@ from jaxrl.errors import UserError
 from jaxrl.models import hub
 from jaxrl.models.adapters import Params
 from jaxrl.models.transformer import Transformer
-from jaxrl.run.folder import write_json
+from jaxrl.run.files import write_json
 
 SHARD_BYTES = 5 * 10**9
 _EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"

@@ -15,34 +15,56 @@ Optimizer = Annotated[Any, Slot(optax.__name__, annotations={"learning_rate": Co
 
 
 class Trainable(NamedTuple):
+    """`skipped` counts the updates that were not finite: `[in all, in a row]`."""
+
     weights: Any  # in float32
     optimizer: optax.OptState
+    skipped: Any
 
 
 @dataclasses.dataclass(frozen=True)
 class Descent:
-    """`step` is the run's, which is what schedules among the optimiser's options count."""
+    """`step` is the run's, which is what schedules among the optimiser's options count.
+
+    `large` skips by a branch. A select is quicker, but XLA copies the optimiser's state for it.
+    """
 
     optimizer: Optimizer
     max_grad_norm: float | None = None
+    large: bool = False
 
     def init(self, weights: Any) -> Trainable:
-        return Trainable(weights, self._at(0).init(weights))
+        return Trainable(weights, self._at(0).init(weights), jnp.zeros(2, int))
 
-    def apply(self, old: Trainable, grads: Any, step: Any) -> Trainable:
-        if self.max_grad_norm is not None:
-            grads = optax.tree.scale(
-                jnp.minimum(1, self.max_grad_norm / optax.tree.norm(grads)), grads
-            )
-        changes, optimizer = self._at(step).update(grads, old.optimizer, old.weights)
-        return Trainable(optax.apply_updates(old.weights, changes), optimizer)
+    def apply(self, old: Trainable, grads: Any, step: Any, loss: Any = 0.0) -> Trainable:
+        """One update, which is skipped unless the loss and the gradient are finite."""
+        norm = optax.tree.norm(grads)
+
+        def move(old: Trainable) -> Trainable:
+            limit = self.max_grad_norm
+            own = grads if limit is None else optax.tree.scale(jnp.minimum(1, limit / norm), grads)
+            changes, optimizer = self._at(step).update(own, old.optimizer, old.weights)
+            weights = optax.apply_updates(old.weights, changes)
+            return Trainable(weights, optimizer, old.skipped * jnp.array([1, 0]))
+
+        def skip(old: Trainable) -> Trainable:
+            return old._replace(skipped=old.skipped + 1)
+
+        finite = jnp.isfinite(norm) & jnp.isfinite(loss)
+        if self.large:
+            return jax.lax.cond(finite, move, skip, old)
+        moved = move(old)
+        finite &= jnp.isfinite(
+            optax.tree.sum(moved.weights)
+        )  # a rate or an epsilon can be at fault
+        return optax.tree.where(finite, moved, skip(old))
 
     def minimise(
         self, old: Trainable, loss: Callable[[Any], tuple[jax.Array, Any]], step: Any
     ) -> tuple[Trainable, Any]:
         """One update on `loss(weights) -> (value, extras)`. Returns the extras too."""
-        grads, extras = jax.grad(loss, has_aux=True)(old.weights)
-        return self.apply(old, grads, step), extras
+        (value, extras), grads = jax.value_and_grad(loss, has_aux=True)(old.weights)
+        return self.apply(old, grads, step, value), extras
 
     def _at(self, step: Any) -> optax.GradientTransformation:
         maker = self.optimizer  # outside a config it is a plain function
@@ -52,3 +74,9 @@ class Descent:
                 f"The optimizer {getattr(maker, 'name', maker)} gives no Optax optimiser."
             )
         return made
+
+
+def skips(state: Any) -> list[Any]:
+    """The `skipped` of each `Trainable` within a pytree."""
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, Trainable))
+    return [node.skipped for node in nodes if isinstance(node, Trainable)]

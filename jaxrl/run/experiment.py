@@ -64,7 +64,7 @@ class Experiment(abc.ABC):
 
     progress: ClassVar[Mapping[str, str]] = {}  # the progress bar's labels, and their metrics
     free_to_change: ClassVar[tuple[str, ...]] = ()  # options that may differ when a run resumes
-    model_arrays: ClassVar[tuple[str, ...] | None] = None  # all that is read after training
+    to_fit: ClassVar[str] = "make the run smaller"  # if it runs out of memory
     seeds: int = 1
     log_every: int = 1
 
@@ -85,6 +85,10 @@ class Experiment(abc.ABC):
     def abstract_arrays(self) -> dict[str, Any]:
         """The shapes and types of one seed's `State.arrays`."""
 
+    def abstract_model(self) -> dict[str, Any]:
+        """The part of them that is read after training."""
+        return self.abstract_arrays()
+
     @abc.abstractmethod
     def step(self, state: State) -> tuple[State, Metrics]:
         """May consume the buffers of `state`, but otherwise leaves it as it was."""
@@ -97,18 +101,24 @@ class Experiment(abc.ABC):
     @abc.abstractmethod
     def evaluate(self, state: State, key: jax.Array) -> Metrics: ...
 
-    def check_length(self, steps: int) -> None:  # noqa: B027 (most have no least length)
-        """Warns if a run of so many steps would be of no use."""
+    def check(self, steps: int) -> None:  # noqa: B027 (a small experiment has nothing to check)
+        """Refuses a run that cannot fit in memory, and warns of one too short to be of use."""
 
     def split(self, state: State) -> Iterable[State]:
         """Each seed's own state, which is what gets saved."""
         return [state]
 
+    def trim(self, seed: int, state: State) -> State:
+        """What this host needs of the state of its `seed`th seed, as it is read for `join`."""
+        return state
+
     def join(self, states: Sequence[State]) -> State:
+        """Undoes `split`. Arrays that have no sharding come from the host."""
         [state] = states
         return state
 
     def export(self, state: State, folder: Path) -> None:
+        """Every host calls it, and the leader writes."""
         raise UserError("This run has no model to export.")
 
     def policy(self, state: State) -> Callable[..., Any]:

@@ -3,59 +3,40 @@
 import contextlib
 import datetime
 import importlib.metadata
-import json
 import logging
 import os
 import platform
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 import jaxrl
 from jaxrl.errors import UserError
-from jaxrl.run import saved_config
+from jaxrl.run import files, hosts, locks, saved_config
 from jaxrl.run.config import Config
+from jaxrl.run.files import read_json, write_json
+from jaxrl.run.shelf import Shelf
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 CONFIG, MANIFEST, METRICS = "config.json", "manifest.json", "metrics.jsonl"
-CHECKPOINTS, CODE, STAGES, COMMIT = "checkpoints", "code", "stages", "commit.json"
-_LOCK = ".lock"
+CHECKPOINTS, CODE, STAGES = "checkpoints", "code", "stages"
+LAUNCHED_COMMIT = "JAXRL_COMMIT"
+_SHARING_SECONDS = 10
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
 _FREE_TO_CHANGE = {"steps", "eval_every", "checkpoint_every", "keep_checkpoints"}
 
 
-def local_path(path: str | os.PathLike[str]) -> Path:
-    if "://" in os.fspath(path):
-        raise UserError(f"{path}: only local folders are supported.")
-    return Path(path).expanduser().resolve()
+def shelf(folder: Path) -> Shelf:
+    return Shelf(folder / CHECKPOINTS)
 
 
-def write_json(path: Path, value: Any) -> None:
-    """Leaves either the old file or the whole new one."""
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("w") as file:
-        file.write(json.dumps(value, indent=2) + "\n")
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read {path}: {error}") from error
-
-
-def committed_steps(checkpoints: Path) -> list[int]:
-    names = (commit.parent.name for commit in checkpoints.glob(f"*/{COMMIT}"))
-    return sorted(int(name) for name in names if name.isdecimal())
+def has_trained(folder: Path) -> bool:
+    return bool(shelf(folder).whole())
 
 
 def seed_folders(folder: Path) -> dict[int, Path]:
@@ -66,7 +47,7 @@ def seed_folders(folder: Path) -> dict[int, Path]:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    if not (folder / MANIFEST).is_file():
+    if not (folder / MANIFEST).exists():
         raise UserError(f"{folder} is not a run folder: it has no {MANIFEST}.")
     manifest = read_json(folder / MANIFEST)
     if not isinstance(manifest, dict) or "format_version" not in manifest:
@@ -80,28 +61,50 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def claim(folder: Path) -> Iterator[None]:
-    """Holds a folder for one writer. The lock ends with its process, however that ends."""
+def claim(folder: Path) -> Iterator[locks.Check]:
+    """Holds a folder for one run. Of several hosts, the leader does."""
+    with contextlib.ExitStack() as stack:
+        held: list[locks.Check] = []
+
+        def take() -> None:
+            with files.reaching(folder, "train in"):
+                _check_usable(folder)
+            held.append(stack.enter_context(locks.hold(folder)))
+
+        hosts.lead(take)
+        yield held[0] if held else lambda: None
+
+
+def check_shared(folder: Path) -> None:
+    """With a disk each, hosts would save checkpoints that none of them could read."""
+
+    def sees(text: bytes) -> bool:
+        for _ in range(_SHARING_SECONDS):  # a network disk may show a new file late
+            with contextlib.suppress(OSError):
+                if (folder / MANIFEST).read_bytes() == text:
+                    return True
+            time.sleep(1)
+        return False
+
+    if hosts.count() > 1:
+        text = hosts.lead((folder / MANIFEST).read_bytes)
+        if not all(seen := hosts.gather(sees(text))):
+            raise UserError(
+                f"Host {seen.index(False)} does not see the run in {folder}. "
+                "Choose a --workdir on gs:// or on a disk that all hosts share."
+            )
+
+
+def _check_usable(folder: Path) -> None:
     if (folder.parent / MANIFEST).exists() and folder in seed_folders(folder.parent).values():
         raise UserError(
             f"{folder} is one seed of {folder.parent}. Resume that, or copy this seed elsewhere."
         )
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if any(not entry.name.startswith(".") for entry in folder.iterdir()):
+        if files.names(folder):
             read_manifest(folder)
-        lock = filelock.FileLock(folder / _LOCK)
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(f"Another process is training in {folder}.") from None
-    except OSError as error:
-        raise UserError(f"Cannot use {folder} as a run folder: {error}") from error
     except UserError as error:
         raise UserError(f"{error} Choose a new or empty --workdir.") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def check_resumable(folder: Path, config: Config) -> None:
@@ -126,10 +129,9 @@ def write_description(folder: Path, config: Config, *, resuming: bool) -> None:
     """Saves the config and its code, and for a new run the manifest."""
     if not resuming:
         write_json(folder / MANIFEST, _manifest() | {"horizon": config.settings.steps})
-    described, files = saved_config.describe(config)
-    for name, data in files.items():
-        (folder / CODE / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / CODE / name).write_bytes(data)
+    described, sources = saved_config.describe(config)
+    for name, data in sources.items():
+        files.write_bytes(folder / CODE / name, data)
     write_json(folder / CONFIG, described)
 
 
@@ -142,20 +144,21 @@ def _manifest() -> dict[str, Any]:
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "command": [Path(sys.argv[0]).name, *sys.argv[1:]],
         "packages": {"python": platform.python_version(), "jaxrl": jaxrl.__version__} | versions,
-        "commit": _commit(),
+        "commit": commit(),
         "hardware": {
             "system": platform.platform(),
+            "hosts": hosts.count(),
             "cores": os.cpu_count(),
             "devices": [device.device_kind for device in jax.devices()],
         },
     }
 
 
-def _commit() -> str | None:
+def commit() -> str | None:
     """The commit of jaxrl itself, when it runs from a clone."""
     root = Path(jaxrl.__file__).parents[1]
     if not (root / ".git").exists():
-        return None
+        return os.environ.get(LAUNCHED_COMMIT)
     command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=40"]
     try:
         return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None

@@ -27,7 +27,7 @@ def deferred() -> Iterator[list[int]]:
         if not received:
             # Not `print`, which cannot be re-entered from a handler.
             os.write(2, b"\nFinishing this step and saving. Ctrl-C again quits without saving.\n")
-        elif number == signal.SIGINT:
+        elif number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
         received.append(number)
 

@@ -6,7 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+
+from jaxrl.run import hosts, meshes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,13 +58,25 @@ class Lanes:
 
         return run
 
-    def place(self, tree: Any) -> Any:
-        """Gives `[seeds, ...]` arrays their spare lanes and their devices."""
-        filled = tree if self.width == self.seeds else jax.tree.map(lambda x: x[self._index], tree)
-        return jax.device_put(filled, self.sharding)
+    def place(self, seeds: Sequence[Any]) -> Any:
+        """Joins each seed's `[1, ...]` arrays, from the host, on the devices of their lanes."""
+
+        def one(*each: Any) -> jax.Array:
+            def piece(at: Any) -> np.ndarray:
+                return np.concatenate([each[seed] for seed in self._index[at[0]]])
+
+            return jax.make_array_from_callback(
+                (self.width, *each[0].shape[1:]), self.sharding, piece
+            )
+
+        return jax.tree.map(lambda *each: _on_bits(one, *each), *seeds)
 
     def pick(self, tree: Any, lane: int) -> Any:
         """`[1, ...]` arrays, each read from the one device that holds it."""
+        if self.width == 1:
+            return tree
+        if meshes.span_hosts(self.devices):
+            return self._broadcast(tree, lane)
         group, offset = divmod(lane, self.width // self._groups)
         device = self.sharding.mesh.devices[group, 0]
 
@@ -69,16 +84,37 @@ class Lanes:
             held = next(shard.data for shard in array.addressable_shards if shard.device == device)
             return jax.lax.dynamic_slice_in_dim(held, offset, 1)
 
-        return tree if self.width == 1 else jax.tree.map(one, tree)
+        return jax.tree.map(one, tree)
 
     def read(self, tree: Any) -> Any:
         """`[seeds, ...]` NumPy arrays."""
-        return jax.tree.map(lambda x: x[: self.seeds], jax.device_get(tree))
+        return jax.tree.map(lambda x: x[: self.seeds], hosts.fetch(tree))
 
     @functools.cached_property
     def sharding(self) -> jax.NamedSharding:
         grid = np.reshape(self.devices[: self._groups * self.data], (-1, self.data))
         return jax.NamedSharding(jax.sharding.Mesh(grid, ("seed", "data")), jax.P("seed"))
+
+    @functools.cached_property
+    def local_seeds(self) -> set[int]:
+        places = self.sharding.addressable_devices_indices_map((self.width,)).values()
+        return {int(seed) for place in places for seed in self._index[place]}
+
+    @functools.cached_property
+    def _broadcast(self) -> Any:
+        """One lane to every device, as a sum: asked for a slice, XLA would gather all the lanes."""
+
+        def one(array: jax.Array, lane: jax.Array) -> jax.Array:
+            plain = array.astype(jnp.uint8) if array.dtype == bool else array
+            bits = jax.lax.bitcast_convert_type(plain, f"uint{8 * plain.dtype.itemsize}")
+            chosen = (jnp.arange(self.width) == lane).reshape(-1, *[1] * (array.ndim - 1))
+            total = jnp.where(chosen, bits, 0).sum(0, dtype=bits.dtype, keepdims=True)
+            return jax.lax.bitcast_convert_type(total, plain.dtype).astype(array.dtype)
+
+        def pick(tree: Any, lane: jax.Array) -> Any:
+            return jax.tree.map(lambda x: _on_bits(lambda bits: one(bits, lane), x), tree)
+
+        return jax.jit(pick, out_shardings=self.sharding.update(spec=jax.P()))
 
     @property
     def width(self) -> int:
@@ -87,9 +123,18 @@ class Lanes:
     @property
     def _groups(self) -> int:
         """Of `data` devices each: the fewest that leave none with more lanes than it must have."""
+        if meshes.span_hosts(self.devices):
+            return len(self.devices) // self.data
         each = -(-self.seeds // (1 if self.on_host else len(self.devices) // self.data))
         return -(-self.seeds // each)
 
     @property
     def _index(self) -> np.ndarray:
         return np.minimum(np.arange(self.width), self.seeds - 1)
+
+
+def _on_bits(fn: Callable[..., jax.Array], *arrays: Any) -> jax.Array:
+    """Calls `fn` on arrays that may be keys."""
+    if not jax.dtypes.issubdtype(arrays[0].dtype, jax.dtypes.prng_key):
+        return fn(*arrays)
+    return jax.random.wrap_key_data(fn(*map(jax.random.key_data, arrays)), dtype=arrays[0].dtype)

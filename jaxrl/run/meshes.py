@@ -49,12 +49,15 @@ def choose(wish: Shape, devices: Sequence[Any], fault: Fault, *, key: str, spare
         return [shape for shape in _shapes(count, spare) if not fault(shape)]
 
     def most() -> list[Shape]:
-        return next(filter(None, map(working, range(len(devices), 0, -1))), [])
+        counts = [len(devices)] if span_hosts(devices) else range(len(devices), 0, -1)
+        return next(filter(None, map(working, counts)), [])
 
-    if not any(wish):
+    if not any(wish) and not span_hosts(devices):
         # XLA already spreads one CPU device's work over the cores.
         return Shape(1, 1, 1) if devices[0].platform == "cpu" else most()[0]
-    count = wish.size if wish.data and wish.fsdp else len(devices)
+    if not any(wish) and most():
+        return most()[0]
+    count = wish.size if wish.data and wish.fsdp and not span_hosts(devices) else len(devices)
     wanted = wish._replace(model=wish.model or 1)
     matching = [
         shape
@@ -70,7 +73,12 @@ def choose(wish: Shape, devices: Sequence[Any], fault: Fault, *, key: str, spare
         for shape in others[:_SUGGESTED]
     )
     advice = " These would:" * bool(others) + "".join(f"\n  {line}" for line in flags)
-    raise UserError(f"config.{key} ({wish}) does not fit: {reason}.{advice}")
+    raise UserError(f"config.{key} ({str(wish) or 'any'}) does not fit: {reason}.{advice}")
+
+
+def span_hosts(devices: Sequence[Any]) -> bool:
+    """Then a run takes them all, since every host must have a part in every program."""
+    return len({device.process_index for device in devices}) > 1
 
 
 def arrange(shape: Shape, devices: Sequence[Any]) -> Any:

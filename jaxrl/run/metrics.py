@@ -1,8 +1,7 @@
-"""Writes and reads what a run logs."""
+"""What a run logs, as numbers and as lines."""
 
-import itertools
+import io
 import json
-import logging
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,9 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.errors import UserError
-from jaxrl.run.folder import METRICS
-
-logger = logging.getLogger(__name__)
+from jaxrl.run import files
 
 
 def numbers(metrics: Mapping[str, Any]) -> dict[str, float | None]:
@@ -35,11 +32,12 @@ def mean_over_seeds(metrics: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def read_lines(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
+def read_lines(path: Path, *, skip_damage: bool = False) -> Iterator[tuple[dict[str, Any], int]]:
     """Each object in a log and the offset of its end, ignoring a last line that was cut short."""
     if not path.exists():
         return
-    with path.open("rb") as file:
+    # A bucket's object is read in one go, since the run may replace it at any time.
+    with io.BytesIO(path.read_bytes()) if files.is_remote(path) else path.open("rb") as file:
         end = 0
         for number, line in enumerate(file, 1):
             end += len(line)
@@ -47,69 +45,5 @@ def read_lines(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
                 if line.endswith(b"\n") and line.strip():
                     yield json.loads(line), end
             except ValueError as error:
-                raise UserError(f"{path}, line {number} is damaged: {error}") from error
-
-
-def set_aside_logs(folder: Path) -> None:
-    """Keeps what a run with no checkpoint has logged, before another starts in its folder."""
-    if any(line["step"] > 0 for line, _ in read_lines(folder / METRICS)):
-        entries = [e for e in folder.iterdir() if not e.name.startswith((".", "earlier_"))]
-        names = (folder / f"earlier_{number}" for number in itertools.count(1))
-        (aside := next(name for name in names if not name.exists())).mkdir()
-        for entry in entries:
-            entry.rename(aside / entry.name)
-        logger.warning("%s has no checkpoint to resume. Its files are now in %s", folder, aside)
-
-
-class MetricsWriter:
-    """Logs to a run folder, having dropped whatever was logged after step `last`."""
-
-    def __init__(self, folder: Path, last: int) -> None:
-        import tensorboardX  # not at the top: reading needs none
-
-        self._folder = folder
-        for log in folder.glob("*.jsonl"):
-            if log.name == METRICS or _is_log(log):
-                _cut(log, last)
-        self._events = tensorboardX.SummaryWriter(str(folder / "tensorboard"), purge_step=last + 1)
-
-    def write(self, step: int, metrics: Mapping[str, Any]) -> None:
-        for name, value in metrics.items():
-            if isinstance(value, list):
-                self._append(f"{name}.jsonl", step, value)
-            elif isinstance(value, dict):
-                (self._folder / name).mkdir(exist_ok=True)
-                np.savez_compressed(self._folder / name / f"{step}.npz", **value)
-        scalars = numbers(metrics)
-        self._append(METRICS, step, [scalars])
-        for name, value in scalars.items():
-            if value is not None:
-                self._events.add_scalar(name, value, step)
-
-    def amend(self, step: int, metrics: Mapping[str, Any]) -> None:
-        """Adds to the line of the last step."""
-        log = self._folder / METRICS
-        logged = next((line for line, _ in read_lines(log) if line["step"] == step), {})
-        _cut(log, step - 1)
-        kept = {k: math.nan if v is None else v for k, v in logged.items() if k != "step"}
-        self.write(step, kept | dict(metrics))
-
-    def close(self) -> None:
-        self._events.close()
-
-    def _append(self, name: str, step: int, objects: list[dict[str, Any]]) -> None:
-        lines = (json.dumps({"step": step} | o, ensure_ascii=False, default=str) for o in objects)
-        with (self._folder / name).open("a", encoding="utf-8", errors="backslashreplace") as file:
-            file.write("".join(line + "\n" for line in lines))
-
-
-def _cut(log: Path, last: int) -> None:
-    size = max((end for line, end in read_lines(log) if line["step"] <= last), default=0)
-    with log.open("ab") as file:
-        file.truncate(size)
-
-
-def _is_log(path: Path) -> bool:
-    """Tells our logs from any file that the user has put beside them."""
-    with path.open("rb") as file:
-        return file.read(9) == b'{"step": '
+                if not skip_damage:
+                    raise UserError(f"{path}, line {number} is damaged: {error}") from error

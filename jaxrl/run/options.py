@@ -15,7 +15,7 @@ from typing import Annotated, Any
 from ml_collections import ConfigDict
 
 from jaxrl.errors import UserError, suggest
-from jaxrl.run import parts, user_code
+from jaxrl.run import files, parts, user_code
 from jaxrl.run.parts import Function, Part, Range, Slot
 
 
@@ -26,12 +26,13 @@ class Location:
     applies: Callable[[str], bool] = bool
 
     def __call__(self, text: str) -> str:
-        path = os.path.expanduser(text)
-        return os.path.abspath(path) if self.applies(path) else text
+        if files.is_remote(text):
+            return text
+        return files.original(text) if self.applies(text) else text
 
 
 FilePath = Annotated[str, Location()]
-FolderOrName = Annotated[str, Location(os.path.isdir)]
+FolderOrName = Annotated[str, Location(lambda text: files.on_disk(text).is_dir())]
 
 _KIND_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import logging
-import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from ml_collections import ConfigDict
 from jaxrl.run import tpu_compiler
 from jaxrl.run.config import Config, check, map_stages
 from jaxrl.run.experiment import Program
+from jaxrl.run.memory import bytes_of
 from jaxrl.run.parts import Part
 from jaxrl.run.slices import Family, Slice
 
@@ -71,8 +71,8 @@ def _measure(program: Program, family: Family) -> dict[str, Any]:
         analysis: Any = compiled.memory_analysis()
         peak = analysis.peak_memory_in_bytes
         collectives = dict(collections.Counter(_COLLECTIVE.findall(compiled.as_text() or "")))
-    peak = max(peak + _bytes(program.idle), _bytes(program.memory))
-    memory = {kind: _bytes(arrays) for kind, arrays in program.memory.items()}
+    peak = max(peak + bytes_of(program.idle), bytes_of(program.memory))
+    memory = {kind: bytes_of(arrays) for kind, arrays in program.memory.items()}
     memory["activations"] = peak - sum(memory.values())
     return {
         "fits": collectives is not None and peak * family.devices <= family.gib * 2**30,
@@ -87,9 +87,3 @@ def _needed(refusal: str) -> int:
     """What the compiler says that it would have needed, arguments included, or else 0."""
     found = re.search(r"(?:temporaries \(|Used )([\d.]+)([KMGT])", refusal)
     return int(float(found[1]) * 1024 ** (1 + "KMGT".index(found[2]))) if found else 0
-
-
-def _bytes(arrays: Any) -> int:
-    """On one device."""
-    leaves = jax.tree.leaves(arrays)
-    return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)

@@ -7,6 +7,8 @@ from typing import Any
 
 import tqdm.auto
 
+from jaxrl.run import hosts
+
 _FORMAT = "{desc} {bar} {n_fmt}/{total_fmt} [{elapsed}, {remaining} left{postfix}]"
 _SECONDS_BETWEEN_LOG_LINES = 10
 
@@ -25,6 +27,7 @@ class Progress:
             bar_format=_FORMAT if self._live else _FORMAT.replace("{bar} ", "") + "\n",
             mininterval=0.1 if self._live else _SECONDS_BETWEEN_LOG_LINES,
             miniters=1,
+            disable=not hosts.leads(),
             dynamic_ncols=self._live,
         )
 

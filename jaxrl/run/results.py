@@ -13,8 +13,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxrl.errors import UserError
+from jaxrl.run import files, hosts, meshes, saved_config, stages
 from jaxrl.run import folder as layout
-from jaxrl.run import meshes, saved_config, stages
 from jaxrl.run.cache import keep_compiled_programs
 from jaxrl.run.config import check
 from jaxrl.run.metrics import mean_over_seeds, numbers, read_lines
@@ -26,14 +26,17 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """A run folder. Only `policy` and the methods import the run's parts; the rest read files."""
+    """A run folder. Only `policy` and the methods import the run's parts; the rest read files.
+
+    `path` is a `pathlib.Path`, or for a run in a bucket an `etils.epath.Path`.
+    """
 
     path: Path
 
     @property
     def config(self) -> dict[str, Any]:
         """The config as JSON, with every default filled in."""
-        return layout.read_json(self.path / layout.CONFIG)
+        return files.read_json(self.path / layout.CONFIG)
 
     @property
     def manifest(self) -> dict[str, Any]:
@@ -78,6 +81,8 @@ class Run:
 
         if video is not None and Path(video).suffix.lower() != ".gif":
             raise UserError(f"A video is written as a GIF, so name it *.gif, not {video}.")
+        if video is not None and files.is_remote(video):
+            raise UserError(f"A video is written to this machine, not to {video}.")
         if "seeds" in (overrides or {}):
             raise UserError(
                 "config.seeds is fixed by training. For more episodes, set eval_episodes."
@@ -88,20 +93,23 @@ class Run:
             return {k: v if type(v) is int else numbers(means)[k] for k, v in each[0].items()}
         with self._restored(step, overrides or {}) as (experiment, state, step, seed):
             if video is not None:
-                experiment.film(state, keys(seed).evaluate, layout.local_path(video))
+                experiment.film(state, keys(seed).evaluate, Path(video).expanduser().resolve())
             return {"step": step} | numbers(experiment.evaluate(state, keys(seed).evaluate))
 
     def export(self, folder: str | os.PathLike[str], *, step: int | None = None) -> Path:
         """Writes the trained model to a new or empty folder, for use elsewhere."""
-        target = layout.local_path(folder)
-        if target.exists() and (target.is_file() or any(target.iterdir())):
+        target = files.locate(folder)
+        if hosts.lead(lambda: target.exists() and (not target.is_dir() or any(target.iterdir()))):
             raise UserError(f"{target} already exists. Export to a new or empty folder.")
         with self._restored(step, {}) as (experiment, state, _, _):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export") as scratch:
+            if beside := None if files.is_remote(target) else target.parent:
+                beside.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=beside, prefix=".export") as scratch:
                 (whole := Path(scratch) / "model").mkdir()
                 experiment.export(state, whole)
-                whole.replace(target)
+                if hosts.leads():
+                    files.copy(whole, target) if beside is None else whole.replace(target)
+        hosts.gather(None)
         return target
 
     @contextlib.contextmanager
@@ -114,7 +122,7 @@ class Run:
 
         if several := list(layout.seed_folders(self.path).values()):
             raise UserError(f"{self.path} has {len(several)} seeds. Choose one, as {several[0]}.")
-        if not layout.committed_steps(self.path / layout.CHECKPOINTS):
+        if not layout.has_trained(self.path):
             raise UserError(f"{self.path} has no checkpoint yet.")
         keep_compiled_programs()
         saved = saved_config.restore(self.config, self.path / layout.CODE)
@@ -126,17 +134,15 @@ class Run:
         config = check(override(saved, overrides))
         with contextlib.closing(stages.build(config, self.path)) as experiment:
             fingerprint = experiment.fingerprint(weights_only=True)
-            checkpoints = Checkpoints(self.path / layout.CHECKPOINTS, fingerprint)
-            abstract = experiment.abstract_arrays()
-            wanted = {name: abstract[name] for name in experiment.model_arrays or abstract}
-            step, state = checkpoints.restore(wanted, step, partial=True)
+            checkpoints = Checkpoints(layout.shelf(self.path), fingerprint)
+            step, state = checkpoints.restore(experiment.abstract_model(), step, partial=True)
             yield experiment, state, step, config.settings.seed
 
 
 def open_run(path: str | os.PathLike[str]) -> Run:
     """Opens a run folder, importing nothing from it."""
-    folder = layout.local_path(path)
-    if not folder.is_dir():
-        raise UserError(f"There is no folder {folder}.")
-    layout.read_manifest(folder)
+    with files.reaching(folder := files.locate(path), "read"):
+        if not folder.is_dir():
+            raise UserError(f"There is no folder {folder}.")
+        layout.read_manifest(folder)
     return Run(folder)

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import inspect
+import json
 import pkgutil
 import sys
 from collections.abc import Iterator, Mapping
@@ -12,6 +13,7 @@ from typing import Any
 from jaxrl.errors import UserError
 from jaxrl.run import parts, user_code
 from jaxrl.run.config import Config
+from jaxrl.run.files import on_disk, original
 from jaxrl.run.parts import Function, Part
 
 Json = dict[str, Any]
@@ -44,6 +46,19 @@ def describe(config: Config) -> tuple[Json, dict[str, bytes]]:
     return visit(config), files
 
 
+def essence(config: Config) -> str:
+    """The config as text, without the digests of code, which pickling does not keep stable."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {
+                k: _head(value) if k == "part" else plain(v) for k, v in value.items() if k != CODE
+            }
+        return [plain(v) for v in value] if isinstance(value, list) else value
+
+    return json.dumps(plain(describe(config)[0]), sort_keys=True)
+
+
 def restore(saved: Any, code: Path) -> Any:
     """Undoes `describe`, given the folder with its files. This imports the config's functions."""
     if isinstance(saved, list):
@@ -53,7 +68,7 @@ def restore(saved: Any, code: Path) -> Any:
     entries = {k: restore(v, code) for k, v in saved.items() if k != CODE}
     for key in ("experiment", "part"):
         if key in saved:
-            copy = code / saved[CODE] if CODE in saved else None
+            copy = on_disk(code / saved[CODE]) if CODE in saved else None
             return parts.node(entries | {key: _locate(saved[key], copy)})
     return entries
 
@@ -92,7 +107,7 @@ def _identify(fn: Function) -> tuple[str, dict[str, bytes]]:
     installed = pieces[0] in {"jaxrl", *sys.stdlib_module_names} or not path.is_file()
     installed = installed or bool({"site-packages", "dist-packages"} & set(path.parts))
     if user_code.is_user_file(module) or not (installed or module.__package__):
-        return f"{path}:{name}", user_code.source_files(path)
+        return f"{original(path)}:{name}", user_code.source_files(path)
     packages = (".".join(pieces[: end + 1]) for end in range(len(pieces)))
     public = next(p for p in packages if getattr(sys.modules.get(p), name, None) is fn)
     return f"{public}.{name}", {} if installed else {path.name: path.read_bytes()}
@@ -126,6 +141,6 @@ def _locate(name: str, copy: Path | None) -> Function:
     except Exception as error:
         raise UserError(f"The run's part {name} cannot be loaded here: {error!r}") from error
     # The original, while unchanged, can still find any data that lies beside it.
-    original = Path(place)
-    unchanged = original.is_file() and _digest(user_code.source_files(original)) == copy.name
-    return user_code.load_function(f"{original if unchanged else copy / original.name}:{function}")
+    own = on_disk(place)
+    unchanged = own.is_file() and _digest(user_code.source_files(own)) == copy.name
+    return user_code.load_function(f"{own if unchanged else copy / own.name}:{function}")

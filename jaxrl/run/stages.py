@@ -4,9 +4,7 @@ import contextlib
 import hashlib
 import json
 import logging
-import os
-import shutil
-import tempfile
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,8 +13,8 @@ import filelock
 
 import jaxrl
 from jaxrl.errors import UserError
+from jaxrl.run import files, hosts, saved_config
 from jaxrl.run import folder as layout
-from jaxrl.run import saved_config
 from jaxrl.run.cache import cache_folder
 from jaxrl.run.config import Config, map_stages
 from jaxrl.run.parts import Part
@@ -35,48 +33,48 @@ def build(config: Config, folder: Path, train: Train | None = None) -> "Experime
 
     def fill(stage: Config, path: str) -> Part:
         copy = folder / layout.STAGES / path
-        if train and not any(layout.committed_steps(folder / layout.CHECKPOINTS)):
-            shutil.rmtree(copy, ignore_errors=True)  # it may be an abandoned config's
+        # Until a step is saved, any copy may be cut short, or an abandoned config's.
+        if train and hosts.lead(lambda: not (layout.has_trained(folder) and copy.exists())):
+            export = _finish(stage, path, train, folder)
+            hosts.lead(_replace, export, copy)
         if not copy.exists():
-            if train is None:
-                raise UserError(f"{copy} is missing. It holds the {path} that the run began with.")
-            _link_tree(_finish(stage, path, train), copy)
+            raise UserError(f"{copy} is missing. It holds the {path} that the run began with.")
         assert stage.slot and stage.slot.after_stage
-        return stage.slot.after_stage(str(copy), stage)
+        return stage.slot.after_stage(str(files.on_disk(copy)), stage)
 
     return map_stages(config.experiment, fill)()
 
 
-def _finish(stage: Config, name: str, train: Train) -> Path:
-    """Trains a stage in the cache, unless it is there already, and returns its export."""
+def _finish(stage: Config, name: str, train: Train, run: Path) -> Path:
+    """Trains a stage, unless its export is in the leader's cache already, and returns that."""
     root = cache_folder() / "stages"
     root.mkdir(parents=True, exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(dir=root) as scratch,
-        contextlib.closing(build(stage, Path(scratch), train)) as experiment,
-    ):
+    # Hosts share no cache, and a machine that writes to a bucket may not be there for long.
+    home = run / layout.STAGES if hosts.count() > 1 or files.is_remote(run) else root
+    with contextlib.closing(build(stage, scratch := _scratch(home), train)) as experiment:
         identity = [jaxrl.__version__, saved_config.describe(stage)[0], experiment.fingerprint()]
-    folder = root / hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
-    export = folder / "export"
-    with filelock.FileLock(folder.with_suffix(".lock")):  # runs that share a stage wait for it
-        if export.exists():
-            logger.info("Using the finished stage for config.%s in %s", name, folder)
+    hosts.lead(files.remove, scratch)
+    digest = hosts.lead(
+        lambda: hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+    )
+    export = root / digest / "export"
+    with contextlib.ExitStack() as stack:
+        if hosts.leads():  # runs that share a stage wait for it
+            stack.enter_context(filelock.FileLock(root / f"{digest}.lock"))
+        if hosts.lead(export.exists):
+            logger.info("Using the finished stage for config.%s in %s", name, export.parent)
         else:
-            logger.info("Training the stage for config.%s, once, in %s", name, folder)
-            train(stage, folder, f"{name} stage").export(export)
+            logger.info("Training the stage for config.%s, once, in %s", name, home / digest)
+            train(stage, home / digest, f"{name} stage").export(export)
     return export
 
 
-def _link_tree(source: Path, target: Path) -> None:
+def _scratch(home: Path) -> Path:
+    """For the stages of a stage."""
+    return home / hosts.lead(lambda: f".{uuid.uuid4().hex}")
+
+
+def _replace(export: Path, copy: Path) -> None:
     """Gives the run its own copy, so that clearing the cache loses nothing."""
-
-    def link(old: str, new: str) -> None:
-        try:
-            os.link(old, new)
-        except OSError:
-            shutil.copy2(old, new)
-
-    partial = target.with_name(f".{target.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    shutil.copytree(source, partial, copy_function=link)
-    partial.rename(target)
+    files.remove(copy)
+    files.copy(export, copy)

@@ -1,4 +1,4 @@
-"""Where a run's description, metrics and checkpoints go.
+"""Where a run's description, metrics and checkpoints go. Of several hosts, the leader keeps them.
 
 With several seeds, each has a whole run folder inside the run's own. That one holds the means of
 their metrics, and a `commit.json` for each step that all of them have saved.
@@ -6,7 +6,7 @@ their metrics, and a `commit.json` for each step that all of them have saved.
 
 import contextlib
 import dataclasses
-import shutil
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,63 +14,66 @@ from typing import Any
 import numpy as np
 
 from jaxrl.errors import UserError
+from jaxrl.run import files, hosts, locks
 from jaxrl.run import folder as layout
-from jaxrl.run.checkpoints import Checkpoints, DamagedError
+from jaxrl.run.checkpoints import Checkpoints, DamagedError, by_name
 from jaxrl.run.config import Config
 from jaxrl.run.experiment import Experiment, Metrics, State
-from jaxrl.run.metrics import MetricsWriter, mean_over_seeds
+from jaxrl.run.logs import LogWriter
+from jaxrl.run.metrics import mean_over_seeds, read_lines
+from jaxrl.run.shelf import COMMIT
 
 
 def describe(folder: Path, config: Config, *, resuming: bool) -> None:
-    layout.write_description(folder, config, resuming=resuming)
-    for seed, own in layout.seed_folders(folder).items():
-        alone = dataclasses.replace(
-            config,
-            settings=dataclasses.replace(config.settings, seed=seed),
-            experiment=dataclasses.replace(
-                config.experiment, options={**config.experiment.options, "seeds": 1}
-            ),
-        )
-        own.mkdir(exist_ok=True)
-        layout.write_description(own, alone, resuming=resuming)
+    with files.reaching(folder, "write to"):
+        layout.write_description(folder, config, resuming=resuming)
+        for seed, own in layout.seed_folders(folder).items():
+            alone = dataclasses.replace(
+                config,
+                settings=dataclasses.replace(config.settings, seed=seed),
+                experiment=dataclasses.replace(
+                    config.experiment, options={**config.experiment.options, "seeds": 1}
+                ),
+            )
+            layout.write_description(own, alone, resuming=resuming)
 
 
 class Store:
-    def __init__(self, folder: Path, experiment: Experiment) -> None:
-        self._folder, self._experiment = folder, experiment
+    def __init__(self, folder: Path, experiment: Experiment, still_ours: locks.Check) -> None:
+        self._folder, self._experiment, self._still_ours = folder, experiment, still_ours
         self._seed_folders = list(layout.seed_folders(folder).values())
+        self._top = layout.shelf(folder)
+        self._shelves = [layout.shelf(own) for own in self._seed_folders or [folder]]
         fingerprint = experiment.fingerprint()
-        owners = self._seed_folders or [folder]
-        self._checkpoints = [Checkpoints(own / layout.CHECKPOINTS, fingerprint) for own in owners]
-        self._writers: list[MetricsWriter] = []
+        hosts.agree("the model or the data", fingerprint)
+        model = by_name(experiment.abstract_model())
+        finite = {name for name in model if ".optimizer." not in name}  # which may hold a best loss
+        self._checkpoints = [Checkpoints(shelf, fingerprint, finite) for shelf in self._shelves]
+        self._writers: list[LogWriter] = []
+        hosts.lead(self._tidy)
 
     def save(self, step: int, state: State, *, keep: int) -> None:
-        """Prunes only once every seed has saved, so that some step is always whole."""
+        """The logs go first, so that no line before a checkpoint can be lost."""
+        hosts.lead(self._flush)
         for checkpoints, own in zip(self._checkpoints, self._experiment.split(state), strict=True):
             checkpoints.save(step, own)
-        if self._seed_folders:
-            (mark := self._folder / layout.CHECKPOINTS / str(step)).mkdir(
-                parents=True, exist_ok=True
-            )
-            layout.write_json(mark / layout.COMMIT, {"seeds": [f.name for f in self._seed_folders]})
-            self._unmark(self._steps()[:-keep])
-        for checkpoints in self._checkpoints:
-            checkpoints.prune(keep)
+        hosts.lead(self._mark_and_prune, step, keep)
 
     def restore(self, limit: int) -> tuple[int, State]:
         """The newest step that is whole in every seed. Later ones are set aside."""
-        abstract = self._experiment.abstract_arrays()
-        for step in reversed(self._steps()):
-            with contextlib.suppress(DamagedError):
-                states = [checkpoints.read(abstract, step) for checkpoints in self._checkpoints]
+        abstract, faults = self._experiment.abstract_arrays(), {}
+        for step in reversed(hosts.lead(self._steps)):
+            try:
+                each = (checkpoints.read(abstract, step) for checkpoints in self._checkpoints)
+                states = list(itertools.starmap(self._experiment.trim, enumerate(each)))
                 break
+            except DamagedError as error:
+                faults[step] = str(error)
         else:
             raise UserError(f"{self._folder} holds no whole checkpoint.")
         if step > limit:
             raise UserError(f"The run has reached step {step}, past config.steps.")
-        for checkpoints in self._checkpoints:
-            checkpoints.set_aside_after(step)
-        self._unmark([later for later in self._steps() if later > step])
+        hosts.lead(self._set_aside_after, step, faults)
         return step, self._experiment.join(states)
 
     @contextlib.contextmanager
@@ -78,23 +81,59 @@ class Store:
         """Opens the logs, dropping whatever came after step `last`."""
         with contextlib.ExitStack() as stack:
             self._writers = [
-                stack.enter_context(contextlib.closing(MetricsWriter(own, last)))
+                stack.enter_context(contextlib.closing(LogWriter(own, last, self._still_ours)))
                 for own in (self._folder, *self._seed_folders)
+                if hosts.leads()
             ]
             yield
 
     def log(self, step: int, metrics: Metrics, *, amend: bool = False) -> None:
         """A metric that differs between seeds is a `[seeds]` array."""
         each = (_of_seed(metrics, index) for index in range(len(self._seed_folders)))
-        for writer, own in zip(self._writers, (mean_over_seeds(metrics), *each), strict=True):
+        for writer, own in zip(self._writers, (mean_over_seeds(metrics), *each), strict=False):
             (writer.amend if amend else writer.write)(step, own)
 
-    def _steps(self) -> list[int]:
-        return layout.committed_steps(self._folder / layout.CHECKPOINTS)
+    def line(self, step: int) -> Metrics:
+        lines = (line for line, _ in read_lines(self._folder / layout.METRICS, skip_damage=True))
+        return hosts.lead(lambda: next((line for line in lines if line["step"] == step), {}))
 
-    def _unmark(self, steps: list[int]) -> None:
-        for step in steps:
-            shutil.rmtree(self._folder / layout.CHECKPOINTS / str(step))
+    def _steps(self) -> list[int]:
+        """A step that every seed has saved counts, even if it was never marked."""
+        everywhere = set.intersection(*(set(shelf.whole()) for shelf in self._shelves))
+        return sorted({*self._top.whole(), *everywhere})
+
+    def _tidy(self) -> None:
+        for shelf in dict.fromkeys([self._top, *self._shelves]):
+            shelf.tidy()
+            shelf.name_strays()
+
+    def _flush(self) -> None:
+        with files.reaching(self._folder, "lock"):
+            self._still_ours()
+        for writer in self._writers:
+            writer.flush()
+
+    def _mark_and_prune(self, step: int, keep: int) -> None:
+        """Only once every seed has saved, so that some step is always whole."""
+        with files.reaching(self._folder, "write to"):
+            self._mark(step)
+            for shelf in dict.fromkeys([self._top, *self._shelves]):
+                shelf.prune(keep)
+
+    def _mark(self, step: int) -> None:
+        if self._seed_folders and step not in self._top.whole():
+            mark = self._top.begin(step)
+            files.write_json(mark / COMMIT, {"seeds": [own.name for own in self._seed_folders]})
+            self._top.finish(mark)
+
+    def _set_aside_after(self, step: int, faults: dict[int, str]) -> None:
+        self._mark(step)
+        for shelf in dict.fromkeys([*self._shelves, self._top]):
+            for later, place in shelf.whole().items():
+                if later in faults:
+                    shelf.set_aside(place, faults[later])
+                elif later > step:  # the run was killed before every seed had saved it
+                    shelf.discard(place)
 
 
 def _of_seed(metrics: Metrics, index: int) -> dict[str, Any]:

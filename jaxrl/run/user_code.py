@@ -15,6 +15,7 @@ from typing import Any
 import cloudpickle
 
 from jaxrl.errors import UserError, suggest
+from jaxrl.run import files
 
 _PREFIX = "jaxrl_user_"
 _loaded: dict[str, tuple[Path, bytes]] = {}  # module name: its file, and the text that was run
@@ -22,7 +23,7 @@ _loaded: dict[str, tuple[Path, bytes]] = {}  # module name: its file, and the te
 
 def load_file(path: str | Path) -> ModuleType:
     """Runs a file as a module, once for each version of its text."""
-    path = Path(path).expanduser().resolve()
+    path = files.on_disk(path).resolve()
     if not path.is_file():
         raise UserError(f"There is no file {path}.")
     source = path.read_bytes()
@@ -38,6 +39,10 @@ def load_function(reference: str) -> Callable[..., Any]:
         own = [k for k, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__]
         raise UserError(f"{path} has no function {name!r}. {suggest(name, own)}")
     return fn
+
+
+def loaded_files() -> list[Path]:
+    return [path for path, _ in _loaded.values() if path.is_file()]
 
 
 def is_user_file(module: ModuleType) -> bool:
@@ -68,12 +73,12 @@ def dumps(value: Any) -> bytes:
 
 def loads(data: bytes) -> Any:
     """Undoes `dumps`, running only the user files that the value refers to."""
-    payload, files = pickle.loads(data)
+    payload, sources = pickle.loads(data)
 
     class Reader(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
-            if module in files and module not in sys.modules:
-                _execute(module, *files[module])
+            if module in sources and module not in sys.modules:
+                _execute(module, *sources[module])
             return super().find_class(module, name)
 
     return Reader(io.BytesIO(payload)).load()

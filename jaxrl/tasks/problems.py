@@ -4,6 +4,8 @@ import abc
 import dataclasses
 import functools
 import hashlib
+import heapq
+import itertools
 import random
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -130,7 +132,10 @@ class Listed(Task):
         return digest.hexdigest()
 
     def longest(self, count: int) -> list[Problem]:
-        return sorted([*self.train, *self.test], key=lambda p: len(str(p.prompt)))[-count:]
+        def size(problem: Problem) -> int:
+            return len(str(problem.prompt).encode(errors="replace"))  # nearer to tokens
+
+        return heapq.nlargest(count, itertools.chain(self.train, self.test), key=size)
 
 
 @functools.lru_cache(maxsize=16)

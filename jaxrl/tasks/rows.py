@@ -2,20 +2,21 @@
 
 import dataclasses
 import decimal
+import functools
 import json
 import logging
 import math
 import numbers
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 from jaxrl.data import tables
 from jaxrl.data.tables import Row, fold
 from jaxrl.errors import UserError, suggest
+from jaxrl.run import files
 from jaxrl.run.options import FilePath
-from jaxrl.run.parts import Fraction
+from jaxrl.run.parts import Count, Fraction
 from jaxrl.tasks.problems import Listed, Problem, Prompt, Task, identity
 
 logger = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ def from_file(
     completion_column: str | None = None,
     encoding: str | None = None,
     decimal_mark: Literal[".", ","] | None = None,
+    max_row_chars: Count = 10**7,
 ) -> Task:
     """Problems from a JSONL, JSON, CSV, TSV or Parquet file.
 
@@ -50,12 +52,14 @@ def from_file(
         a closing assistant message, or else the answer.
       encoding: needed only if the file is not UTF-8 and has no byte-order mark.
       decimal_mark: how a CSV or TSV file writes its answers; needed only if one is ambiguous.
+      max_row_chars: a longer row is refused, as it is most likely many rows run together.
     """
     reader = _Reader(prompt_column, answer_column, completion_column, decimal_mark)
 
     def read(file: str) -> list[Problem]:
         header = [prompt_column] if prompt_column else _PROMPTS
-        return reader.problems(tables.read_rows(Path(file), header=header, encoding=encoding), file)
+        rows = tables.read_rows(files.on_disk(file), header=header, encoding=encoding)
+        return reader.problems((_within(max_row_chars, row) for row in rows), file)
 
     if test_path is None:
         return Listed.split(read(path), held_out, path)
@@ -70,6 +74,14 @@ def from_file(
         shared = len(given) - len(train)
         logger.warning("Not training on %d prompts of %s that are in %s.", shared, path, test_path)
     return Listed(train, test)
+
+
+def _within(limit: int, row: Row) -> Row:
+    if (size := sum(len(str(cell)) for cell in row.cells.values())) > limit:
+        raise UserError(
+            f"{row.where}: this row has {size:,} characters, past the task's max_row_chars={limit}."
+        )
+    return row
 
 
 def as_task(made: Any, name: str) -> Task:
@@ -160,6 +172,7 @@ def _blank(value: Any) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
+@functools.lru_cache(maxsize=1024)
 def _column_name(name: Any) -> str:
     """`Level` and `TEST CASES` become `level` and `test_cases`; `testCases` is meant as it is."""
     name = str(name).strip()

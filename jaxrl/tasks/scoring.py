@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxrl.data.tables import fold
 from jaxrl.errors import UserError
-from jaxrl.run import parts
+from jaxrl.run import hosts, parts
 from jaxrl.run.parts import Part, Slot
 from jaxrl.tasks import rewards
 from jaxrl.tasks.problems import Problem
@@ -75,26 +75,30 @@ class Scorer:
             )
 
     def __call__(self, samples: Sequence[Sample]) -> tuple[np.ndarray, collections.Counter[str]]:
-        """`[sample]` values, NaN where the reward failed, and the count of each kind of failure."""
+        """`[sample]` values, NaN where the reward failed, and the count of each kind of failure.
+
+        Each host scores its own share of them.
+        """
+        outcomes = hosts.share(self._score, samples)
+        failed = {index: outcome for index, outcome in enumerate(outcomes) if outcome.failure}
+        self._judge(failed, samples)
+        counts = collections.Counter(str(outcome.failure) for outcome in failed.values())
+        return np.array([outcome.value for outcome in outcomes], float), counts
+
+    def _score(self, samples: Sequence[Sample]) -> list[Outcome]:
         calls = [(self._reward, self._arguments(sample)) for sample in samples]
         if all(map(self._cannot_hang, samples)):
             finished = ((index, attempt(*call)) for index, call in enumerate(calls))
         else:
             finished = self._workers.run(calls)
-        values = np.full(len(samples), np.nan)
-        failed: dict[int, Outcome] = {}
-        counts: collections.Counter[str] = collections.Counter()
+        outcomes: dict[int, Outcome] = {}
         with contextlib.closing(finished):
             for index, outcome in finished:
-                values[index] = outcome.value
+                outcomes[index] = outcome
                 self._has_returned |= outcome.failure != "timeout"
-                if outcome.failure:
-                    failed[index] = outcome
-                    counts[outcome.failure] += 1
-                if not self._has_returned and len(failed) >= _HOPELESS_TIMEOUTS:
-                    raise self._broken(f"its first {len(failed)}", outcome, samples[index])
-        self._judge(failed, samples)
-        return values, counts
+                if not self._has_returned and len(outcomes) >= _HOPELESS_TIMEOUTS:
+                    raise self._broken(f"its first {len(outcomes)}", outcome, samples[index])
+        return [outcomes[index] for index in range(len(samples))]
 
     def _judge(self, failed: dict[int, Outcome], samples: Sequence[Sample]) -> None:
         if share := self._recent.too_many([index in failed for index in range(len(samples))]):

@@ -1,5 +1,6 @@
 """Control under the driver: seeds, resuming, and using the result."""
 
+import dataclasses
 import itertools
 import json
 import shlex
@@ -10,6 +11,7 @@ import sys
 import chex
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -20,6 +22,7 @@ from PIL import Image
 import jaxrl
 from jaxrl import UserError, part
 from jaxrl.control import replay
+from jaxrl.envs import catalogue
 from jaxrl.run.config import check
 from jaxrl.run.experiment import keys
 from jaxrl.run.store import Store
@@ -210,6 +213,31 @@ def test_a_diverged_run_stops_and_is_not_saved(tmp_path):
     assert not (tmp_path / "checkpoints").exists()
 
 
+@pytest.mark.parametrize("name", ["ppo", "dqn"])
+def test_a_reward_that_is_not_finite_costs_some_updates_and_nothing_else(
+    name, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(catalogue, "check_environment", lambda env: None)  # which would find it
+
+    def spiteful():
+        env = toy_envs.counter()
+
+        def step(key, age, action, params):
+            rare = jax.random.uniform(key) > 0.998
+            return env.step(key, age, action, params)._replace(reward=jnp.where(rare, jnp.nan, 1.0))
+
+        return dataclasses.replace(env, step=step)
+
+    config = toy_envs.config(name, spiteful, normalise="rewards", steps=2048, log_every=512)
+    if name == "dqn":
+        config.update(replay=part(jaxrl.control.replay.prioritised, capacity=500), batch_size=16)
+    else:
+        config.agent.update(epochs=1, minibatches=2)
+    run = jaxrl.train(config, tmp_path)  # which saves nothing that is not finite
+    assert 0 < run.metrics[-1]["train/skipped_updates"] < (32 if name == "ppo" else 100)
+    assert run.policy(np.ones(1)) in (0, 1)
+
+
 def test_counts_stay_exact_past_32_bits(tmp_path):
     start = 10 * 2**32 - 50
     seen = part(
@@ -217,19 +245,13 @@ def test_counts_stay_exact_past_32_bits(tmp_path):
     )  # an epsilon that tells if the device's count wrapped
     config = toy_envs.config("dqn", toy_envs.counter, {"epsilon": seen}, steps=100, log_every=100)
     jaxrl.train(config, tmp_path)
-    commit = json.loads((tmp_path / "checkpoints/100/commit.json").read_text())
-    commit["records"]["dict"] = [
-        ["step", start],
-        ["seeds", [{"dict": [["episodes", 2**31], ["host", None]]}]],
-    ]
-    (tmp_path / "checkpoints/100/commit.json").write_text(json.dumps(commit))
-    (tmp_path / "checkpoints/100").rename(tmp_path / f"checkpoints/{start}")
+    store = Store(tmp_path, check(config).experiment(), lambda: None)
+    records = {"step": start, "seeds": [{"episodes": 2**31, "host": None}]}
+    store.save(start, store.restore(limit=100)[1]._replace(records=records), keep=1)
     config.update(steps=start + 300, eval_every=0, checkpoint_every=0)
     *_, before, last = jaxrl.train(config, tmp_path).metrics
     assert 2**32 < before["step"] < last["step"] == start + 300
     assert last["train/episodes"] == 2**31 + 100
-    experiment = check(config).experiment()
-    store = Store(tmp_path, experiment)
     step, state = store.restore(limit=config.steps)
     assert step == state.records["step"] == start + 300
     steps = jax.tree.map(lambda x: x[0, 100:400].ravel(), state.arrays["replay"].steps)

@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 import pytest
 import toys
+from tensorboardX.proto.event_pb2 import Event
 
 import jaxrl
 from jaxrl import UserError, part
-from jaxrl.run import folder
+from jaxrl.run import files, folder
 from jaxrl.run.experiment import Experiment, State
 from jaxrl.run.parts import Coefficient
 
@@ -50,7 +51,7 @@ def test_a_run_evaluates_at_both_ends_and_fills_its_folder(tmp_path):
     run = train(tmp_path, eval_every=3, checkpoint_every=2)
     assert [line["step"] for line in run.metrics] == list(range(8))
     assert [line["step"] for line in run.metrics if "eval/x" in line] == [0, 3, 6, 7]
-    assert folder.committed_steps(tmp_path / "checkpoints") == [6, 7]
+    assert list(folder.shelf(tmp_path).whole()) == [6, 7]
     assert run.manifest["packages"]["jax"] == jax.__version__
     assert list(tmp_path.rglob("events.out.tfevents*"))
     assert run.evaluate() == {"step": 7, "eval/x": run.metrics[-1]["eval/x"]}
@@ -72,7 +73,7 @@ def test_a_run_that_is_stopped_saves_and_then_resumes(tmp_path, event, error, sa
     EVENTS[3] = event
     with pytest.raises(error):
         train(tmp_path / "a")
-    assert folder.committed_steps(tmp_path / "a" / "checkpoints") == [saved]
+    assert list(folder.shelf(tmp_path / "a").whole()) == [saved]
     assert toys.timeless(train(tmp_path / "a")) == toys.timeless(train(tmp_path / "b"))
 
 
@@ -81,9 +82,11 @@ def test_after_a_crash_lines_past_the_checkpoint_are_written_once(tmp_path):
     before = toys.timeless(run), run.samples
     (tmp_path / "checkpoints" / "7" / "commit.json").write_text("{")
     with (tmp_path / "metrics.jsonl").open("a") as log:
-        log.write('{"step": 8, "tr')
+        log.write('\0\0\0: 1}\n{"step": 8, "tr')
     assert (toys.timeless(train(tmp_path, checkpoint_every=4)), run.samples) == before
-    assert (tmp_path / "checkpoints" / "7.damaged").exists()
+    assert (tmp_path / "checkpoints/7/commit.json").read_text() == "{"
+    assert "commit.json is not JSON" in (tmp_path / "checkpoints/7.damaged").read_text()
+    assert folder.shelf(tmp_path).whole()[7].name == "7.1"
     elapsed = [line["time/elapsed"] for line in run.metrics]
     assert elapsed == sorted(elapsed)
 
@@ -93,6 +96,28 @@ def test_the_logs_of_a_run_without_checkpoints_are_kept_when_another_takes_its_f
     shutil.rmtree(tmp_path / "checkpoints")
     assert train(tmp_path, rate=2).metrics != before
     assert jaxrl.open_run(tmp_path / "earlier_1").metrics == before
+
+
+def test_stray_folders_are_named_and_kept_and_unfinished_saves_are_cleared(tmp_path, caplog):
+    train(tmp_path, steps=4, checkpoint_every=2)
+    (tmp_path / "checkpoints/4/commit.json").unlink()
+    for name in ("5/notes.txt", "old/notes.txt", "6/half", "6.unfinished"):
+        files.write_bytes(tmp_path / "checkpoints" / name, b"")
+    assert train(tmp_path, checkpoint_every=1).evaluate()["step"] == 7
+    assert files.names(tmp_path / "checkpoints") == ["4", "5", "6", "7", "old"]
+    assert not (tmp_path / "checkpoints/6/half").exists()
+    assert all(f"checkpoints/{name} is not a checkpoint" in caplog.text for name in (4, 5, "old"))
+
+
+def test_tensorboard_reads_the_same_numbers(tmp_path):
+    run = train(tmp_path, steps=2)
+    data, events = next(tmp_path.glob("tensorboard/*")).read_bytes(), []
+    while data:  # a length and its checksum, then an event and its own
+        size = int.from_bytes(data[:8], "little")
+        events.append(Event.FromString(data[12 : 12 + size]))
+        data = data[16 + size :]
+    found = {e.step: v.simple_value for e in events for v in e.summary.value if v.tag == "train/x"}
+    assert found == {line["step"]: line["train/x"] for line in run.metrics[1:]}
 
 
 def test_a_finished_run_is_left_as_it_is(tmp_path):
@@ -129,7 +154,7 @@ def test_a_folder_that_is_in_use_or_holds_other_files_is_refused(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    folder.write_json(tmp_path / "manifest.json", {"format_version": folder.FORMAT_VERSION + 1})
+    files.write_json(tmp_path / "manifest.json", {"format_version": folder.FORMAT_VERSION + 1})
     with pytest.raises(UserError, match="Upgrade jaxrl"):
         jaxrl.open_run(tmp_path)
 

@@ -1,0 +1,161 @@
+"""Writes what a run logs. For a bucket, the logs grow on this disk and are uploaded whole."""
+
+import contextlib
+import io
+import itertools
+import json
+import logging
+import math
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
+
+from jaxrl.errors import PassingError
+from jaxrl.run import files, locks
+from jaxrl.run.folder import CHECKPOINTS, CONFIG, MANIFEST, METRICS, STAGES
+from jaxrl.run.metrics import numbers, read_lines
+
+logger = logging.getLogger(__name__)
+
+_UPLOAD_SECONDS = 30
+_UPLOAD_SHARE = 0.02  # of a run's time, however long its logs grow
+
+
+def set_aside(folder: Path) -> None:
+    """Keeps what a run with no checkpoint has logged, before another starts in its folder."""
+    if not any(line["step"] > 0 for line, _ in read_lines(folder / METRICS, skip_damage=True)):
+        return
+    places = (folder / f"earlier_{number}" for number in itertools.count(1))
+    aside = next(place for place in places if not (place / METRICS).exists())
+    # The metrics go last and the manifest stays, so that a kill leaves this to be done again.
+    for name in sorted(files.names(folder), key=METRICS.__eq__):
+        if name in (MANIFEST, CONFIG):
+            files.copy(folder / name, aside / name)
+        elif name not in (CHECKPOINTS, STAGES) and not name.startswith("earlier_"):
+            files.move(folder / name, aside / name)
+    logger.warning("%s has no checkpoint to resume. Its logs are now in %s", folder, aside)
+
+
+class LogWriter:
+    """Logs to a run folder, having dropped whatever was logged after step `last`."""
+
+    def __init__(self, folder: Path, last: int, still_ours: locks.Check) -> None:
+        self._folder, self._still_ours = folder, still_ours
+        self._local = Path(tempfile.mkdtemp("jaxrl")) if files.is_remote(folder) else folder
+        self._changed: set[str] = set()
+        self._next_upload = 0.0
+        with files.reaching(folder, "write to"):
+            for name in files.names(folder):
+                if name == METRICS or (name.endswith(".jsonl") and _is_log(folder / name)):
+                    self._cut(name, last)
+            (self._local / "tensorboard").mkdir(exist_ok=True)
+            # Not a `SummaryWriter`, whose thread dies on a full disk and leaves the run waiting.
+            prefix = str(self._local / "tensorboard" / "events")
+            self._events = EventsWriter(prefix, f".{time.time_ns()}")
+            self._event(last + 1, session_log=SessionLog(status=SessionLog.START))
+
+    def write(self, step: int, metrics: Mapping[str, Any]) -> None:
+        with files.reaching(self._folder, "write to"):
+            self._append(METRICS, step, [self._write_others(step, metrics)])
+        if time.monotonic() > self._next_upload:
+            try:
+                self.flush()
+            except PassingError as error:  # only the flush before a checkpoint must succeed
+                logger.warning("%s", error)
+                self._next_upload = time.monotonic() + _UPLOAD_SECONDS
+
+    def amend(self, step: int, metrics: Mapping[str, Any]) -> None:
+        """Adds to the line of the last step."""
+        log = self._local / METRICS
+        lines = list(read_lines(log))
+        start = max((end for line, end in lines if line["step"] < step), default=0)
+        logged = next((line for line, _ in lines if line["step"] == step), {})
+        with files.reaching(self._folder, "write to"):
+            line = _encode(step, logged | self._write_others(step, metrics))
+            files.write_bytes(log, (log.read_bytes()[:start] if start else b"") + line)
+        self._changed.add(METRICS)
+
+    def flush(self) -> None:
+        """Puts all that was written where it would outlive this machine."""
+        start = time.monotonic()
+        with files.reaching(self._folder, "write to"):
+            self._events.flush()
+            if self._local == self._folder:
+                for name in self._changed:
+                    with (self._local / name).open("ab") as file:
+                        os.fsync(file.fileno())
+            elif self._changed:
+                self._still_ours()
+                events = (
+                    f"tensorboard/{name}" for name in files.names(self._local / "tensorboard")
+                )
+                for name in [*events, *self._changed]:
+                    files.write_bytes(self._folder / name, (self._local / name).read_bytes())
+        self._changed.clear()
+        now = time.monotonic()
+        self._next_upload = now + max(_UPLOAD_SECONDS, (now - start) / _UPLOAD_SHARE)
+
+    def close(self) -> None:
+        try:
+            self.flush()
+        finally:
+            with contextlib.suppress(OSError):  # `flush` has just said so
+                self._events.close()
+            if self._local != self._folder:
+                shutil.rmtree(self._local)
+
+    def _write_others(self, step: int, metrics: Mapping[str, Any]) -> dict[str, Any]:
+        """Writes all but the line of `metrics.jsonl`, which it returns."""
+        for name, value in metrics.items():
+            if isinstance(value, list):
+                self._append(f"{name}.jsonl", step, value)
+            elif isinstance(value, dict):
+                np.savez_compressed(buffer := io.BytesIO(), **value)
+                files.write_bytes(self._folder / name / f"{step}.npz", buffer.getvalue())
+        scalars = numbers(metrics)
+        known = {k: v for k, v in scalars.items() if v is not None}
+        values = [Summary.Value(tag=k, simple_value=_single(v)) for k, v in known.items()]
+        self._event(step, summary=Summary(value=values))
+        return scalars
+
+    def _event(self, step: int, **content: Any) -> None:
+        self._events.write_event(Event(wall_time=time.time(), step=step, **content))
+
+    def _append(self, name: str, step: int, objects: list[dict[str, Any]]) -> None:
+        with (self._local / name).open("ab") as file:
+            file.write(b"".join(_encode(step, one) for one in objects))
+        self._changed.add(name)
+
+    def _cut(self, name: str, last: int) -> None:
+        log = self._local / name
+        if self._local != self._folder:
+            files.copy(self._folder / name, log)
+        lines = read_lines(log, skip_damage=True)  # a machine that dies can leave any tail
+        size = max((end for line, end in lines if line["step"] <= last), default=0)
+        if size < log.stat().st_size:
+            os.truncate(log, size)
+            self._changed.add(name)
+
+
+def _encode(step: int, one: Mapping[str, Any]) -> bytes:
+    text = json.dumps({"step": step, **one}, ensure_ascii=False, default=str)
+    return f"{text}\n".encode(errors="backslashreplace")
+
+
+def _single(value: float) -> float:
+    return value if abs(value) < 3e38 else math.copysign(math.inf, value)
+
+
+def _is_log(path: Path) -> bool:
+    """Tells our logs from any file that the user has put beside them."""
+    with path.open("rb") as file:
+        return b'{"step": '.startswith(file.read(9))  # a kill may have cut even this short
