@@ -4,19 +4,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl import control, envs, kernels, language, models, ops, schedules, tasks
+    from jaxrl import analysis, control, envs, kernels, language, models, ops, schedules, tasks
     from jaxrl.configs import load_config
     from jaxrl.errors import UserError
+    from jaxrl.papers.claims import Claim
     from jaxrl.run.config import new_config
     from jaxrl.run.driver import train
     from jaxrl.run.meshes import mesh
     from jaxrl.run.parts import part
     from jaxrl.run.results import Run, open_run
+    from jaxrl.studies.reproduction import reproduce
+    from jaxrl.studies.sweeps import sweep
+    from jaxrl.studies.tuning import tune
 
 __version__ = "0.1.0"
 __all__ = [
+    "Claim",
     "Run",
     "UserError",
+    "analysis",
     "control",
     "envs",
     "kernels",
@@ -28,12 +34,16 @@ __all__ = [
     "open_run",
     "ops",
     "part",
+    "reproduce",
     "schedules",
+    "sweep",
     "tasks",
     "train",
+    "tune",
 ]
 
 _HOMES = {
+    "Claim": "papers.claims",
     "Run": "run.results",
     "UserError": "errors",
     "load_config": "configs",
@@ -41,7 +51,10 @@ _HOMES = {
     "new_config": "run.config",
     "open_run": "run.results",
     "part": "run.parts",
+    "reproduce": "studies.reproduction",
+    "sweep": "studies.sweeps",
     "train": "run.driver",
+    "tune": "studies.tuning",
 }
 
 

@@ -217,9 +217,8 @@ def test_a_tool_that_fails_or_is_missing_is_named(launch, tmp_path, monkeypatch)
 
 
 def test_a_grid_keeps_lists_whole_and_gives_each_run_its_own_folder_and_seeds():
-    grid = points.parse_grid(["agent.torso.widths=[8,8],[8, 8]", "config.seed=4"])
-    assert grid == {"agent.torso.widths": ["[8,8]", "[8, 8]"], "seed": ["4"]}
-    del grid["seed"]
-    found = points.expand("control/ppo", {"seed": "4", "seeds": "3"}, grid, 2)
+    grid = points.parse_grid(["config.agent.torso.widths=[8,8],[8, 8]"])
+    assert grid == {"agent.torso.widths": ["[8,8]", "[8, 8]"]}
+    found = points.seeded(points.arms("control/ppo", {"seed": "4", "seeds": "3"}, grid), 6)
     assert [point.overrides["seed"] for point in found] == ["4", "7", "4", "7"]
     assert len({point.folder for point in found}) == 4

@@ -75,7 +75,9 @@ class Bundle:
         secrets.refuse_plain({}, (pair for pair in texts if pair[0] not in named))
         package = Path(jaxrl.__file__).parent
         walk = os.walk(package, followlinks=True)
-        source = [Path(root, n) for root, _, names in walk for n in names if n.endswith(".py")]
+        source = [
+            Path(root, n) for root, _, names in walk for n in names if n.endswith((".py", ".html"))
+        ]
         variables = {files.SHIPPED_HOME: str(Path.home()), layout.LAUNCHED_COMMIT: layout.commit()}
         script = _RUN.format(
             shipped=files.SHIPPED,
@@ -163,7 +165,9 @@ def requirements(install: Sequence[str]) -> list[str]:
 
 def _code(job: Job) -> Iterator[tuple[str, Path]]:
     """Every file of the user's that loading the configs has run, and its neighbours."""
-    texts = (text for point in job.points for text in (point.config, *point.overrides.values()))
+    texts = (
+        text for point in job.points for text in (str(point.config), *point.overrides.values())
+    )
     # Under the names that were typed as well, which may be links.
     typed = (os.path.expanduser(name) for text in texts for name in re.findall(r"[^,]+?\.py", text))
     for path in [*user_code.loaded_files(), *(Path(n) for n in typed if os.path.isfile(n))]:

@@ -24,7 +24,7 @@ class Unit(NamedTuple):
 
     @property
     def arguments(self) -> list[str]:
-        return [self.point.config, f"--workdir={self.workdir}", *self.point.flags]
+        return [str(self.point.config), f"--workdir={self.workdir}", *self.point.flags]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

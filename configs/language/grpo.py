@@ -13,7 +13,7 @@ from jaxrl.language import objectives
 
 
 def get_config(scale: str = "laptop") -> ConfigDict:
-    """The scales `tiny` and `smoke` run the same method on the path-finding testbed."""
+    """The scales `tiny` and `smoke` run the same method on the route-finding testbed."""
     check_scale(scale, "laptop", "tiny", "smoke")
     config = (
         _demo() if scale == "laptop" else tiny.get_config("laptop" if scale == "tiny" else scale)

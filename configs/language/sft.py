@@ -9,7 +9,7 @@ from jaxrl.configs.language import grpo, tiny
 
 
 def get_config(scale: str = "laptop") -> ConfigDict:
-    """The scales `tiny` and `smoke` are the path-finding testbed's pretraining."""
+    """The scales `tiny` and `smoke` are the route-finding testbed's pretraining."""
     check_scale(scale, "laptop", "tiny", "smoke")
     if scale != "laptop":
         return tiny.pretraining(smoke=scale == "smoke")

@@ -1,1 +1,40 @@
-"""Reads run folders and draws them. It never runs them."""
+"""Statistics, plots and reports. It reads run folders, and runs nothing that is in them."""
+
+from jaxrl.analysis.comparison import Comparison, compare
+from jaxrl.analysis.pages import report
+from jaxrl.analysis.pass_rates import pass_at_k
+from jaxrl.analysis.plots import plot_curves, plot_pass_at_k, plot_profiles, plot_scores
+from jaxrl.stats.aggregates import (
+    bootstrap,
+    iqm,
+    mean,
+    median,
+    optimality_gap,
+    performance_profile,
+    probability_of_improvement,
+)
+from jaxrl.stats.fits import fit_power_law, fit_sigmoid
+from jaxrl.stats.sequential import adastop
+from jaxrl.stats.verdicts import verdict
+
+__all__ = [
+    "Comparison",
+    "adastop",
+    "bootstrap",
+    "compare",
+    "fit_power_law",
+    "fit_sigmoid",
+    "iqm",
+    "mean",
+    "median",
+    "optimality_gap",
+    "pass_at_k",
+    "performance_profile",
+    "plot_curves",
+    "plot_pass_at_k",
+    "plot_profiles",
+    "plot_scores",
+    "probability_of_improvement",
+    "report",
+    "verdict",
+]

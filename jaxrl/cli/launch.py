@@ -70,8 +70,9 @@ def run(args: argparse.Namespace, default_workdir: str) -> int:
     secrets.refuse_plain(env, written)
     unnamed = _placeholders(args, options, default_workdir) if args.dry_run else default_workdir
     workdir = str(files.locate(args.workdir or unnamed))
+    arms = points.arms(args.config, args.overrides, points.parse_grid(args.grid))
     job = Job(
-        points=points.expand(args.config, args.overrides, points.parse_grid(args.grid), args.seeds),
+        points=arms if args.seeds is None else points.seeded(arms, args.seeds),
         on=args.on,
         workdir=workdir,
         name=default_name(workdir) if args.name is None else args.name,

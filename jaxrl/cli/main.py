@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING
 
 import jaxrl
 from jaxrl import configs
-from jaxrl.cli import launch, summary
+from jaxrl.cli import launch, studies, summary
 from jaxrl.errors import UserError
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
 _FLAG = "--config."
+_WITHOUT_OVERRIDES = ("list", "export", "compare", "report", "reproduce")
 _OVERRIDES = "Change any option with --config.NAME=VALUE; `jaxrl show CONFIG` lists them."
 
 
@@ -31,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         rest, overrides = _split(sys.argv[1:] if argv is None else argv)
         args = _parser().parse_args(rest, argparse.Namespace(overrides=overrides))
-        if overrides and args.command in (_list, _export):
+        if overrides and args.command.__name__.lstrip("_") in _WITHOUT_OVERRIDES:
             raise UserError(f"This command takes no {_FLAG} flags.")
         return args.command(args) or 0
     except BrokenPipeError:  # as in `jaxrl show CONFIG | head`
@@ -72,9 +73,10 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=jaxrl.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     made = {}
-    for fn in (_list, _show, _train, _eval, _export, _plan, _launch):
+    many = studies.sweep, studies.compare, studies.report, studies.reproduce
+    for fn in (_list, _show, _train, _eval, _export, *many, _plan, _launch):
         name = fn.__name__.lstrip("_")
-        epilog = _OVERRIDES if fn not in (_list, _export) else None
+        epilog = _OVERRIDES if name not in _WITHOUT_OVERRIDES else None
         made[name] = commands.add_parser(
             name, help=fn.__doc__, description=fn.__doc__, epilog=epilog
         )
@@ -88,6 +90,7 @@ def _parser() -> argparse.ArgumentParser:
         "--grid", action="append", default=[], metavar="NAME=A,B", help="runs for each value"
     )
     launch.add_arguments(made["launch"])
+    studies.add_arguments(made)
     for name in ("eval", "export"):
         made[name].add_argument("run", help="a run folder")
         made[name].add_argument("--step", type=int, help="a saved step (default: the newest)")
@@ -138,7 +141,7 @@ def _train(args: argparse.Namespace) -> None:
 
 
 def _default_workdir(args: argparse.Namespace) -> Path:
-    name = Path(args.config).name.replace(".py", "")
+    name = Path(args.config).name.replace(".py", "").replace("config.json", "again")
     if env := args.overrides.get("env"):  # so that trying another environment needs no --workdir
         name += f"-{Path(env).name}"
     return Path("runs", name.replace(":", "-"))

@@ -44,8 +44,13 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
-def read_rows(path: Path, *, header: Collection[str], encoding: str | None = None) -> Iterator[Row]:
-    """The rows of a file, perhaps gzipped. A CSV's header is the first row naming a `header`."""
+def read_rows(
+    path: Path, *, header: Collection[str] | None, encoding: str | None = None
+) -> Iterator[Row]:
+    """The rows of a file, perhaps gzipped. A CSV's header is the first row naming a `header`.
+
+    With none to look for, it is the first that has as many cells as the rows below it.
+    """
     kind = suffix(path)
     if not path.is_file():
         raise UserError(f"{path} is a folder." if path.is_dir() else f"There is no file {path}.")
@@ -138,10 +143,12 @@ def _unwrap(value: dict[str, Any], where: str) -> Iterator[Row]:
         yield Row(where, value)
 
 
-def _delimited(text: str, path: Path, header: Collection[str]) -> Iterator[Row]:
+def _delimited(text: str, path: Path, header: Collection[str] | None) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
     lines = io.StringIO(text)
-    skipped, delimiter, names = _find_header(lines, path, header)
+    skipped, delimiter, names = _find_header(lines, path, header or _any_header(text, path))
+    if header is None and not names[0]:  # as pandas writes its index
+        names[0] = "index"
     lines.seek(0)
     body = itertools.islice(lines, skipped, None)
     # TSV is often written with no quoting at all, so a prompt may simply begin with a quote.
@@ -176,6 +183,28 @@ def _has_bare_quotes(tsv: str) -> bool:
     except csv.Error:
         return bool(re.search(r'(?m)(^|\t)"[^"\t\n]*"[^"\t\n]', tsv))
     return False
+
+
+def _any_header(text: str, path: Path) -> list[str]:
+    top = [
+        line for line in text.split("\n", _LINES_ABOVE_HEADER)[:-1] or [text] if line.strip(",;\t ")
+    ]
+    if not top:
+        raise UserError(f"{path} is empty.")
+
+    def cells(line: str, delimiter: str) -> list[str]:
+        return [cell for cell in next(csv.reader([line], delimiter=delimiter), []) if cell.strip()]
+
+    delimiter = max(";\t|,", key=lambda one: sum(one in line for line in top))
+    rows = [cells(line, delimiter) for line in top]
+    names = next((row for row in rows if len(row) > 1 and not row[0].startswith("#")), rows[0])
+    if (
+        all(re.fullmatch(r"[-+\d.,e ]+", name) for name in names[1:] or names)
+        and len(names) > 1
+        and "." in "".join(names)
+    ):
+        raise UserError(f"{path} has no header. Name each column on its first line.")
+    return names
 
 
 def _find_header(

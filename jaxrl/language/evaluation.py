@@ -17,6 +17,11 @@ def judge(batch: Batch, checker: Scorer) -> Batch:
     return batch.replace(correct=checker(samples_of(batch))[0])
 
 
+def successes(batch: Batch, samples: int) -> np.ndarray:
+    """`[problem, sample]`: whether each was right and stopped."""
+    return ((batch.correct == 1) & batch.stopped).reshape(-1, samples)
+
+
 def summarise(batch: Batch, samples: int) -> dict[str, float]:
     """Of a batch with `samples` adjacent rows for each problem."""
     metrics = {
@@ -29,7 +34,7 @@ def summarise(batch: Batch, samples: int) -> dict[str, float]:
     if "correct" not in batch:
         return metrics
     right = batch.correct == 1
-    success = right & batch.stopped
+    success = successes(batch, 1)[:, 0]
     metrics |= {
         "success": diagnostics.mean(success),
         "accuracy": diagnostics.mean(right),

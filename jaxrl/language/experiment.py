@@ -69,6 +69,7 @@ class LanguageExperiment(Experiment):
     eval_problems: Natural = 128
     eval_samples: Count = 1
     eval_temperature: NonNegative | None = None
+    base_temperatures: Sequence[NonNegative] = ()
     reward_timeout: Annotated[float, Range(above=0, at_most=1e6)] = 10.0
     reward_workers: Count | None = None
     saved_samples: Natural = 4
@@ -130,18 +131,23 @@ class LanguageExperiment(Experiment):
     def evaluate(self, state: State, key: jax.Array) -> Metrics:
         if not self._held_out:
             return {}
-        plain = dataclasses.replace(self._tools.sampler, logit_transform=None)
-        models = {"policy": self._weights(state)}
-        tools = dataclasses.replace(self._tools, sampler=plain)
-        context = Context(tools, models, key, state.records["step"], Ledger())
-        batch = context.sample(
-            self._held_out, group_size=self.eval_samples, temperature=self.eval_temperature
-        )
-        batch = evaluation.judge(context.reward(batch) if tools.rewards else batch, self._checker)
+        batch = self._examine(state, key, self.eval_temperature)
         metrics = evaluation.summarise(batch, self.eval_samples)
         firsts = range(0, len(batch.group), self.eval_samples)[: self.saved_samples]
-        samples = diagnostics.records(batch, firsts, "eval")
-        return {f"eval/{name}": value for name, value in metrics.items()} | {"samples": samples}
+        more: Metrics = {"samples": diagnostics.records(batch, firsts, "eval")}
+        if "success" in metrics:
+            more["evaluations"] = {"success": evaluation.successes(batch, self.eval_samples)}
+        if "success" in metrics and self.base_temperatures and state.records["step"] == 0:
+            scores = {
+                one: evaluation.successes(self._examine(state, key, one), 1).mean()
+                for one in self.base_temperatures
+            }
+            own = (
+                self._tools.temperature if self.eval_temperature is None else self.eval_temperature
+            )
+            best = max(scores := scores | {own: metrics["success"]}, key=scores.__getitem__)
+            metrics |= {"base_success": scores[best], "base_temperature": best}
+        return {f"eval/{name}": value for name, value in metrics.items()} | more
 
     def export(self, state: State, folder: Path) -> None:
         weights = state.arrays["policy"].weights
@@ -187,6 +193,16 @@ class LanguageExperiment(Experiment):
 
     def close(self) -> None:
         self._workers.close()
+
+    def _examine(self, state: State, key: jax.Array, temperature: float | None) -> Batch:
+        plain = dataclasses.replace(self._tools.sampler, logit_transform=None)
+        models = {"policy": self._weights(state)}
+        tools = dataclasses.replace(self._tools, sampler=plain)
+        context = Context(tools, models, key, state.records["step"], Ledger())
+        batch = context.sample(
+            self._held_out, group_size=self.eval_samples, temperature=temperature
+        )
+        return evaluation.judge(context.reward(batch) if tools.rewards else batch, self._checker)
 
     def _with_learner_columns(self, batch: Batch) -> Batch:
         return batch

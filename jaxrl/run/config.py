@@ -21,6 +21,7 @@ class Settings:
     eval_every: Natural = 0
     checkpoint_every: Natural = 0
     keep_checkpoints: Count = 2
+    wandb: str | None = None  # a Weights & Biases project
 
 
 SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))

@@ -26,7 +26,7 @@ _CHUNK = 2**24
 def locate(path: str | os.PathLike[str]) -> Path:
     """An absolute local path, or a path within a bucket."""
     if not is_remote(path):
-        return Path(path).expanduser().resolve()
+        return Path(os.fspath(path)).expanduser().resolve()
     text = os.fspath(path).rstrip("/")
     if not re.fullmatch(r"gs://[^/]+/.+", text):
         raise UserError(f"{text}: use a local path, or one such as gs://bucket/folder.")

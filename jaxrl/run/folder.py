@@ -6,6 +6,7 @@ import importlib.metadata
 import logging
 import os
 import platform
+import re
 import subprocess
 import sys
 import time
@@ -25,10 +26,11 @@ logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 CONFIG, MANIFEST, METRICS = "config.json", "manifest.json", "metrics.jsonl"
 CHECKPOINTS, CODE, STAGES = "checkpoints", "code", "stages"
+EPISODE = "episode.gif"
 LAUNCHED_COMMIT = "JAXRL_COMMIT"
 _SHARING_SECONDS = 10
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tokenizers")
-_FREE_TO_CHANGE = {"steps", "eval_every", "checkpoint_every", "keep_checkpoints"}
+_FREE_TO_CHANGE = {"steps", "eval_every", "checkpoint_every", "keep_checkpoints", "wandb"}
 
 
 def shelf(folder: Path) -> Shelf:
@@ -148,10 +150,18 @@ def _manifest() -> dict[str, Any]:
         "hardware": {
             "system": platform.platform(),
             "hosts": hosts.count(),
+            "processor": _processor(),
             "cores": os.cpu_count(),
             "devices": [device.device_kind for device in jax.devices()],
         },
     }
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError):
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return platform.processor()
 
 
 def commit() -> str | None:

@@ -49,7 +49,7 @@ class Loop:
         shown = self.experiment.progress
         with (
             interrupts.deferred() as own_signals,
-            self.store.logging(self.step),
+            self.store.logging(self.step, self.settings.wandb),
             contextlib.closing(Progress(name, max(self.step, 0), self.end, shown)) as progress,
         ):
             if self.step == self.end and "time/eval" not in self.store.line(self.step):

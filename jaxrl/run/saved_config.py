@@ -47,16 +47,14 @@ def describe(config: Config) -> tuple[Json, dict[str, bytes]]:
 
 
 def essence(config: Config) -> str:
-    """The config as text, without the digests of code, which pickling does not keep stable."""
+    return json.dumps(bare(describe(config)[0]), sort_keys=True)
 
-    def plain(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {
-                k: _head(value) if k == "part" else plain(v) for k, v in value.items() if k != CODE
-            }
-        return [plain(v) for v in value] if isinstance(value, list) else value
 
-    return json.dumps(plain(describe(config)[0]), sort_keys=True)
+def bare(saved: Any) -> Any:
+    """Without the places and digests of code, which moving or pickling it would change."""
+    if isinstance(saved, dict):
+        return {k: _head(saved) if k == "part" else bare(v) for k, v in saved.items() if k != CODE}
+    return [bare(item) for item in saved] if isinstance(saved, list) else saved
 
 
 def restore(saved: Any, code: Path) -> Any:

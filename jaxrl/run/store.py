@@ -22,6 +22,7 @@ from jaxrl.run.experiment import Experiment, Metrics, State
 from jaxrl.run.logs import LogWriter
 from jaxrl.run.metrics import mean_over_seeds, read_lines
 from jaxrl.run.shelf import COMMIT
+from jaxrl.run.tracking import Tracker
 
 
 def describe(folder: Path, config: Config, *, resuming: bool) -> None:
@@ -50,6 +51,7 @@ class Store:
         finite = {name for name in model if ".optimizer." not in name}  # which may hold a best loss
         self._checkpoints = [Checkpoints(shelf, fingerprint, finite) for shelf in self._shelves]
         self._writers: list[LogWriter] = []
+        self._tracker: Tracker | None = None
         hosts.lead(self._tidy)
 
     def save(self, step: int, state: State, *, keep: int) -> None:
@@ -77,7 +79,7 @@ class Store:
         return step, self._experiment.join(states)
 
     @contextlib.contextmanager
-    def logging(self, last: int) -> Iterator[None]:
+    def logging(self, last: int, wandb: str | None) -> Iterator[None]:
         """Opens the logs, dropping whatever came after step `last`."""
         with contextlib.ExitStack() as stack:
             self._writers = [
@@ -85,6 +87,10 @@ class Store:
                 for own in (self._folder, *self._seed_folders)
                 if hosts.leads()
             ]
+            if wandb and hosts.leads():
+                self._tracker = stack.enter_context(
+                    contextlib.closing(Tracker(wandb, self._folder))
+                )
             yield
 
     def log(self, step: int, metrics: Metrics, *, amend: bool = False) -> None:
@@ -92,6 +98,8 @@ class Store:
         each = (_of_seed(metrics, index) for index in range(len(self._seed_folders)))
         for writer, own in zip(self._writers, (mean_over_seeds(metrics), *each), strict=False):
             (writer.amend if amend else writer.write)(step, own)
+        if self._tracker:
+            self._tracker.write(step, mean_over_seeds(metrics))
 
     def line(self, step: int) -> Metrics:
         lines = (line for line, _ in read_lines(self._folder / layout.METRICS, skip_damage=True))

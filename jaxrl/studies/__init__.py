@@ -1,1 +1,1 @@
-"""Many runs at once."""
+"""Many runs at once: sweeps, tuning, and papers' claims."""

@@ -2,7 +2,15 @@
 
 from jaxrl.tasks import rewards
 from jaxrl.tasks.answers import check_answer, extract_answer
-from jaxrl.tasks.catalogue import arithmetic, from_file, gsm8k, mixture, paths, reasoning_gym
+from jaxrl.tasks.catalogue import (
+    arithmetic,
+    from_file,
+    gsm8k,
+    mixture,
+    paths,
+    reasoning_gym,
+    routes,
+)
 from jaxrl.tasks.problems import Problem, Task
 
 __all__ = [
@@ -17,4 +25,5 @@ __all__ = [
     "paths",
     "reasoning_gym",
     "rewards",
+    "routes",
 ]

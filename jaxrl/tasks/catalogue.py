@@ -9,13 +9,14 @@ from ml_collections import ConfigDict
 from jaxrl.data import tables
 from jaxrl.run.parts import NonNegative, Part, Slot, part
 from jaxrl.tasks.graphs import paths
+from jaxrl.tasks.maps import routes
 from jaxrl.tasks.mixtures import Mixture
 from jaxrl.tasks.problems import Task
 from jaxrl.tasks.public import gsm8k, reasoning_gym
 from jaxrl.tasks.rows import from_file
 from jaxrl.tasks.sums import arithmetic
 
-__all__ = ["arithmetic", "from_file", "gsm8k", "mixture", "paths", "reasoning_gym"]
+__all__ = ["arithmetic", "from_file", "gsm8k", "mixture", "paths", "reasoning_gym", "routes"]
 
 
 def _named(text: str) -> ConfigDict | None:

@@ -5,7 +5,9 @@ import re
 import pytest
 
 from jaxrl import tasks
+from jaxrl.configs.language import tiny
 from jaxrl.run.parts import Part
+from jaxrl.tasks import maps
 from jaxrl.tasks.problems import Listed, Problem
 
 
@@ -77,3 +79,21 @@ def test_paths_accepts_exactly_the_walks_to_the_goal():
         assert len(walk) == problem.columns["distance"]
         assert problem.verify(problem.demonstration)
         assert not any(map(problem.verify, ["", goal, " ".join(walk[:-1]), " ".join(walk[1:])]))
+
+
+@pytest.mark.parametrize("level", list(tiny.LEVELS))
+def test_every_route_has_a_shortest_solution_and_only_real_walks_are_right(level):
+    task, land = tasks.routes(**tiny.LEVELS[level]), maps.map_of(8, 40)
+    assert len(task.held_out(96)) == 96
+    for problem in task.propose(None, 50, 0)[1]:
+        walk, start = problem.demonstration.split(), problem.prompt.split()[-1]
+        assert problem.verify(" ".join(walk)) and len(walk) == problem.columns["distance"]
+        assert tiny.LEVELS[level]["min_distance"] <= len(walk) and walk[0] in land.names
+        dawdling = [walk[0], start] * len(walk) + walk
+        for wrong in (walk[:-1], walk[1:], dawdling, [*walk, "to"], []):
+            assert not problem.verify(" ".join(wrong))
+
+
+def test_the_map_is_frozen():
+    assert tasks.routes().held_out(1)[0].prompt == "to b33 from c40"
+    assert maps.map_of(8, 40).distance.sum() == 1836272

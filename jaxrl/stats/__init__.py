@@ -1,0 +1,1 @@
+"""Statistics of scores, in NumPy. `jaxrl.analysis` publishes them."""

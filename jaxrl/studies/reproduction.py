@@ -1,0 +1,155 @@
+"""Runs a claim's arms, and gives its verdict."""
+
+import csv
+import dataclasses
+import io
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrl import configs
+from jaxrl.analysis import compare
+from jaxrl.analysis.comparison import Comparison, number, plain, span
+from jaxrl.errors import UserError
+from jaxrl.papers.claims import Claim, Samples
+from jaxrl.run import files
+from jaxrl.run.results import Run
+from jaxrl.stats import verdicts
+from jaxrl.studies import points, sweeps
+
+_HARDLY = 0.01  # of the steps or studies
+
+
+@dataclasses.dataclass(frozen=True)
+class Reproduction:
+    """What `reproduce` returns.
+
+    Attributes:
+      verdict: `supported`, `contradicted` or `inconclusive`, at this scale.
+      comparison: of the arms, for plots.
+      judged: of what the verdict rests on: the arms again, or what the claim derives from them.
+      result: as in the folder's `result.json`.
+    """
+
+    verdict: str
+    comparison: Comparison
+    judged: Comparison
+    result: Mapping[str, Any]
+
+    def __repr__(self) -> str:
+        result = self.result
+        lines = [result["statement"], ""]
+        for name, own in self.judged.scores.items():
+            lines.append(f"  {name}: {span(verdicts.mean_interval(own))}, from {len(own[''])}")
+        if self.comparison._base:
+            lines.append(
+                f"  the base model at its best temperature: {number(self.comparison._base)}"
+            )
+        for name, ends in result["differences"].items():
+            known = [np.inf if end is None else end for end in ends.values()]
+            lines.append(f"  {name}: {span(verdicts.Interval(*known))}")
+        if (fired := result["fired"]) is not None:
+            hardly = " That is so seldom that this tests nothing." * (fired < _HARDLY)
+            lines.append(f"  {result['mechanism']} was above 0 in {fired:.0%} of cases.{hardly}")
+        return "\n".join([*lines, "", f"Verdict: {self.verdict}."])
+
+
+def reproduce(
+    paper: Claim | str | os.PathLike[str],
+    workdir: str | os.PathLike[str],
+    *,
+    seeds: int | None = None,
+    workers: int | None = None,
+) -> Reproduction:
+    """Runs a claim as a sweep, and writes `scores.csv` and `result.json` beside the runs.
+
+    `paper` is a `Claim`, or a bundled paper or a file with `get_claim`, with an optional `:scale`.
+    """
+    claim = paper if isinstance(paper, Claim) else configs.load_claim(paper)
+    arms = points.arms(claim.arms, {}, {})
+    done = sweeps.run(arms, workdir, claim.seeds if seeds is None else seeds, workers)
+    if done.failures:
+        raise UserError(
+            f"There is no verdict, since runs failed: {', '.join(done.failures)}. "
+            "The same command tries them again."
+        )
+    runs = dict(zip(claim.arms, done.runs.values(), strict=True))
+    comparison = sweeps.comparison_of(dataclasses.replace(done, runs=runs), claim.metric)
+    scores = {name: own[""] for name, own in comparison.scores.items()}
+    samples, fired = _samples(claim, scores)
+    if claim.mechanism and not claim.derive:
+        fired = _fired(claim.mechanism, list(runs.values()))
+    verdict, differences = judge(claim, scores)
+    manifests = [run.manifest for own in runs.values() for run in own]
+    command = ["jaxrl", "reproduce", str(paper), *[f"--seeds={seeds}"] * (seeds is not None)]
+    result = {
+        "paper": claim.paper,
+        "statement": claim.statement,
+        "verdict": verdict,
+        "metric": claim.metric,
+        "differences": differences,
+        "mechanism": claim.mechanism,
+        "fired": fired,
+        "seeds": len(manifests) // len(runs),
+        "command": None if isinstance(paper, Claim) else shlex.join(command),
+        "commits": sorted({manifest["commit"] or "unknown" for manifest in manifests}),
+        "packages": manifests[0]["packages"],
+        "hardware": manifests[0]["hardware"],
+    }
+    files.write_json(done.path / "result.json", result := plain(result))
+    files.write_bytes(done.path / "scores.csv", _table(runs, scores).encode())
+    judged = compare(samples, metric="outcome of a study") if claim.derive else comparison
+    return Reproduction(verdict, comparison, judged, result)
+
+
+def judge(claim: Claim, scores: Samples) -> tuple[str, dict[str, verdicts.Interval]]:
+    """It must hold against every other arm. To fail against any one, it must do so clearly."""
+    samples = _samples(claim, scores)[0]
+    subject = claim.subject(list(samples))
+    others = {f"{subject} minus {name}": own for name, own in samples.items() if name != subject}
+
+    def each(alpha: float) -> list[verdicts.Verdict]:
+        return [
+            verdicts.verdict(samples[subject], own, margin=claim.margin, alpha=alpha)
+            for own in others.values()
+        ]
+
+    usual, shared = each(0.05), each(0.05 / len(others))
+    holds = all(found.outcome == "supported" for found in usual)
+    fails = any(found.outcome == "contradicted" for found in shared)
+    verdict = "supported" if holds else "contradicted" if fails else "inconclusive"
+    return verdict, {name: found.difference for name, found in zip(others, usual, strict=True)}
+
+
+def _samples(claim: Claim, scores: Samples) -> tuple[Samples, float | None]:
+    if claim.derive is None:
+        return scores, None
+    derived = dict(claim.derive(scores))
+    if not all(map(len, derived.values())):
+        raise UserError("There are too few seeds for even one of this claim's studies.")
+    return derived, float(np.mean(derived.pop(claim.mechanism) > 0)) if claim.mechanism else None
+
+
+def _fired(key: str, arms: Sequence[Sequence[Run]]) -> float:
+    """The share of logged steps on which it was above 0, in the arm where that is highest."""
+    logged = [
+        [line[key] for run in runs for line in run.metrics if line.get(key) is not None]
+        for runs in arms
+    ]
+    if not any(logged):
+        raise UserError(f"No arm logs the claim's mechanism, {key}. The runs are kept.")
+    return max(float(np.mean(np.array(values) > 0)) for values in logged if values)
+
+
+def _table(runs: Mapping[str, Sequence[Run]], scores: Samples) -> str:
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(["method", "seed", "score"])
+    for name, own in runs.items():
+        writer.writerows(
+            [name, run.config["seed"], score]
+            for run, score in zip(own, scores[name].tolist(), strict=True)
+        )
+    return text.getvalue()
