@@ -17,11 +17,11 @@ def get_claim(scale: str = "laptop") -> Claim:
     size, rounds = (5, 6) if scale == "laptop" else (3, 1)
     return Claim(
         paper="AdaStop, arXiv 2306.10882",
-        statement="AdaStop tells two agents apart with fewer runs than its budget of 30 each.",
+        statement="AdaStop stops, on average, within half of its budget of 30 runs an agent.",
         arms={f"rate {rate:g}": get_config(scale, rate) for rate in (5e-4, 1.5e-3)},
         metric="eval/return",
         seeds=150 if scale == "laptop" else 3,
         derive=functools.partial(few_runs.runs_needed, round_size=size, rounds=rounds),
-        higher="fixed budget",
+        higher="half its budget",
         mechanism="decided",
     )

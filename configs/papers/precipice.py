@@ -15,7 +15,7 @@ def get_config(scale: str = "laptop", learning_rate: float = 1e-3) -> ConfigDict
 def get_claim(scale: str = "laptop") -> Claim:
     return Claim(
         paper="Deep RL at the Edge of the Statistical Precipice, arXiv 2108.13264",
-        statement="With three seeds, means name the wrong winner more often than an interval does.",
+        statement="With three seeds, the means name the wrong winner in over one study in ten.",
         arms={f"rate {rate:g}": get_config(scale, rate) for rate in (1e-3, 1.5e-3)},
         metric="eval/return",
         seeds=120 if scale == "laptop" else 3,

@@ -147,19 +147,20 @@ def test_small_studies_mislead_only_when_seeds_matter():
     noise = np.random.default_rng(0).normal(size=(4, 600))
     close, far = ({"a": noise[0], "b": noise[1] + gap} for gap in (0.3, 9))
     found = few_runs.wrong_winners(close)
-    assert 0.25 < found["by the means"].mean() < 0.45 and found["by an interval"].mean() < 0.03
-    assert not any(own.any() for own in few_runs.wrong_winners(far).values())
+    assert 0.25 < found["by the means"].mean() < 0.45
+    assert not few_runs.wrong_winners(far)["by the means"].any()
     assert (
         few_runs.runs_needed(far)["AdaStop"].mean()
         == 5
         < 20
         < few_runs.runs_needed(close)["AdaStop"].mean()
     )
+    tuning = "on tuning seeds, less 5%"
     alike = few_runs.tuned_and_tested(dict(enumerate(noise)))
-    assert alike["on tuning seeds"].mean() == pytest.approx(1.03, abs=0.15)  # the best of 4 normals
+    assert alike[tuning].mean() == pytest.approx(0.95 * 1.03, abs=0.15)  # the best of 4 normals
     assert abs(alike["on test seeds"].mean()) < 0.15
     clear = few_runs.tuned_and_tested(far)
-    assert abs(clear["on tuning seeds"].mean() - clear["on test seeds"].mean()) < 0.2
+    assert abs(clear[tuning].mean() / 0.95 - clear["on test seeds"].mean()) < 0.2
 
 
 @pytest.mark.parametrize("name", [name for name in configs.bundled() if name.startswith("papers/")])
