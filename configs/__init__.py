@@ -29,7 +29,7 @@ def load_config(name: str | os.PathLike[str]) -> "ConfigDict":
     """
     from ml_collections import ConfigDict
 
-    if os.fspath(name).endswith(".json"):
+    if Path(name).name == "config.json":
         from jaxrl.run import files, folder, saved_config
 
         folder.read_manifest((path := files.locate(name)).parent)

@@ -16,7 +16,7 @@ def get_claim(scale: str = "laptop") -> Claim:
     rates = (1e-3, 2e-3, 3e-3, 5e-3, 7e-3, 1e-2) if scale == "laptop" else (1e-3, 1e-2)
     return Claim(
         paper="Hyperparameters in RL and How To Tune Them, arXiv 2306.01324",
-        statement="The setting that wins on a tuning seed loses over 5% of its score on a new seed.",
+        statement="The setting that wins on a tuning seed loses over 5% of its score on another.",
         arms={f"rate {rate:g}": get_config(scale, rate) for rate in rates},
         metric="eval/return",
         seeds=40 if scale == "laptop" else 2,

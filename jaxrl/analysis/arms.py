@@ -16,6 +16,7 @@ from jaxrl.run import folder as layout
 from jaxrl.run.results import Run, open_run
 
 Source = str | os.PathLike[str] | Run
+SEARCH, TUNING = "search.json", "tuning"  # in the folder of a search
 _DEEPEST = 4
 _TASK_KEYS = ("env", "task")
 # These change where and how a run is computed or logged, and not what it learns.
@@ -71,10 +72,14 @@ def find(sources: Sequence[tuple[str, Source]]) -> Arms:
                 members[seed.path] = Member(
                     seed, own, "/".join([root.name, *place[: -1 if is_seed else None]])
                 )
-    suite = _group(list(members.values()), with_task=False)
-    tasks = {frozenset(member.task for member in arm) for arm in suite}
-    is_suite = len(tasks) == 1 and len(suite) > 1
-    return _named(suite if is_suite else _group(list(members.values()), with_task=True))
+    found_all = list(members.values())
+    unlabelled = [dataclasses.replace(member, label="") for member in found_all]
+    for candidates in (found_all, unlabelled):  # a folder's name may hold its task's
+        suite = _group(candidates, with_task=False)
+        tasks = {frozenset(member.task for member in arm) for arm in suite}
+        if len(tasks) == 1 and len(suite) > 1 and (candidates is found_all or len(*tasks) > 1):
+            return _named(suite, by_settings=candidates is unlabelled)
+    return _named(_group(found_all, with_task=True), by_settings=False)
 
 
 def differences(configs: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -91,7 +96,8 @@ def _runs(folder: Path, place: tuple[str, ...]) -> Iterator[tuple[Run, tuple[str
             yield open_run(folder), place
     elif len(place) < _DEEPEST:
         for name in sorted(files.names(folder), key=_naturally):
-            if (folder / name).is_dir():
+            is_tuning = name == TUNING and (folder / SEARCH).exists()  # whose scores are flattered
+            if (folder / name).is_dir() and not is_tuning:
                 yield from _runs(folder / name, (*place, name))
 
 
@@ -109,7 +115,7 @@ def _group(members: list[Member], *, with_task: bool) -> list[list[Member]]:
     return list(groups.values())
 
 
-def _named(groups: list[list[Member]]) -> Arms:
+def _named(groups: list[list[Member]], *, by_settings: bool) -> Arms:
     """By the first of their labels, folders and differences that tells them all apart."""
     settings = {str(n): arm[0].settings(with_task=not arm[0].task) for n, arm in enumerate(groups)}
     table = differences(settings)
@@ -123,6 +129,7 @@ def _named(groups: list[list[Member]]) -> Arms:
         [f"{arm[0].root} ({_describe(table, str(n))})" for n, arm in enumerate(groups)],
         [f"{arm[0].root} ({n + 1})" for n, arm in enumerate(groups)],
     ]
+    choices = [[_describe(table, n) for n in settings]] * by_settings + choices
     names = next(names for names in choices if len(set(names)) == len(names))
     for arm in groups:
         seen: dict[Any, Member] = {}

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 import math
-import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -108,9 +107,11 @@ class Comparison:
         return rows
 
     def _details(self) -> list[str]:
-        lines = [f"Brackets are {1 - self._alpha:.0%} bootstrap intervals."]
-        if self._base:
-            lines.append(f"The base model at its best temperature scores {number(self._base)}.")
+        lines = [f"Brackets are {100 - 100 * self._alpha:g}% bootstrap intervals."]
+        if self._base is not None:
+            lines.append(
+                f"The base model at its best temperature has a pass@1 of {number(self._base)}."
+            )
         if len(self._pairs) > _MOST_PAIRS:
             return [*lines, "--json gives every pair, and --baseline fewer of them."]
         shared = " The pairs share one error rate." * bool(self._pairs[1:])
@@ -213,7 +214,11 @@ class Comparison:
     @functools.cached_property
     def _base(self) -> float | None:
         """The starting model's score at its best temperature. Of several models, the best's."""
-        arms = self._table.arms.values() if self.metric in ("eval/success", "eval/pass@1") else []
+        arms = (
+            self._table.arms.values()
+            if self.metric.startswith(("eval/success", "eval/pass@"))
+            else []
+        )
         each: Any = ([m.lines[0].get("eval/base_success") for m in arm if m.lines] for arm in arms)
         return max((float(np.mean(own)) for own in each if own and None not in own), default=None)
 
@@ -224,6 +229,15 @@ class Comparison:
         if 1 < fewest < _TRUSTWORTHY_SEEDS:
             notes.append(
                 f"With {fewest} seeds, bootstrap intervals are too narrow. Trust the verdict."
+            )
+        decided = (
+            {frozenset(d.pair) for d in self._adastop.pairs if d.higher} if self._adastop else set()
+        )
+        unsure = {frozenset(p) for p in self._pairs if self._judge(*p).outcome == "inconclusive"}
+        if decided & unsure and not self._stopped_early:
+            notes.append(
+                "AdaStop finds a difference that the verdict does not. It asks whether runs differ "
+                "at all, and the verdict whether their means do, which one odd run can hide."
             )
         sizes = [max(np.abs(own[task]).max() for own in self.scores.values()) for task in tasks]
         if max(sizes) > 3 * min(sizes) and not self._is_normalised:
@@ -274,9 +288,17 @@ def compare(
     if baseline is not None and baseline not in scores:
         raise UserError(f"There is no method {baseline!r}. {suggest(baseline, scores)}")
     lower = table.metric.endswith("loss") if lower_is_better is None else lower_is_better
-    places = (files.locate(s) / DESIGN for s in sources if isinstance(s, str | os.PathLike))
-    stored: Any = next((files.read_json(file) for file in places if file.exists()), {})
     given = {"round_size": round_size, "rounds": rounds}
+    design = {key: value for key, value in given.items() if value is not None}
+    if stored := _stored_design(table):
+        asked = design | {"metric": table.metric, "alpha": alpha}
+        if changed := [key for key in asked if asked[key] != stored.get(key, asked[key])]:
+            table.notes.append(
+                f"These runs stopped once AdaStop had decided, with another {changed[0]}. "
+                "That makes this comparison a little too sure of itself."
+            )
+        design = {key: stored[key] for key in given} | design
+        stored = None if changed else stored
     return Comparison(
         scores=scores,
         metric=table.metric if not ranges else f"normalised {table.metric}",
@@ -284,11 +306,18 @@ def compare(
         _sign=-1 if lower else 1,
         _baseline=baseline,
         _alpha=alpha,
-        _design={"round_size": 5, "rounds": 6}
-        | stored
-        | {k: v for k, v in given.items() if v is not None},
+        _design={"round_size": 5, "rounds": 6} | design,
         _stopped_early=bool(stored),
     )
+
+
+def _stored_design(table: loading.Table) -> Any:
+    """That of a sweep which added seeds until it could decide, however its runs were named."""
+    folders = (
+        folder for arm in table.arms.values() for folder in list(arm[0].run.path.parents)[:4]
+    )
+    inside = (f for f in dict.fromkeys(folders) if not files.is_remote(f) or len(f.parts) > 3)
+    return next((files.read_json(f / DESIGN) for f in inside if (f / DESIGN).exists()), None)
 
 
 def _normalised(
@@ -304,13 +333,19 @@ def _normalised(
     return (runs - low) / (high - low)
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+def number(value: float, width: float = math.inf) -> str:
+    """Three digits, or more if an interval of this `width` needs them to show."""
+    finest = min(abs(value) / 100, width / 10 or math.inf) or 1
+    decimals = max(math.ceil(-math.log10(finest) - 1e-9), 0)
+    text = f"{value:,.{decimals}f}" if decimals <= 6 else f"{value:.3g}"
+    return text.rstrip("0").rstrip(".") if decimals and "e" not in text and "." in text else text
 
 
 def span(interval: Interval) -> str:
-    estimate, low, high = interval
-    return number(estimate) + f" [{number(low)}, {number(high)}]" * math.isfinite(high - low)
+    width = interval.high - interval.low
+    if not math.isfinite(width):
+        return number(interval.estimate)
+    return "{} [{}, {}]".format(*(number(end, width * (width > 1e-9)) for end in interval))
 
 
 def plain(value: Any) -> Any:

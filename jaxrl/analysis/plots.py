@@ -19,7 +19,7 @@ from jaxrl.stats.verdicts import mean_interval
 # Told apart with any kind of colour vision. Past eight arms, the dashes change.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999933")
 _REFERENCE: dict[str, Any] = {"color": "0.35", "linestyle": "--", "linewidth": 1.2}
-_BASE = "base model, best temperature"
+_BASE = "base pass@1, best temperature"
 _MOST_POINTS = 60
 
 
@@ -43,7 +43,7 @@ def plot_curves(comparison: Comparison, *, metric: str | None = None) -> Figure:
             members = [member for member in arm if member.task == task]
             if len((curve := _curve(members, metric))[0]):
                 _band(axes, *curve, label=f"{name} ({len(members)})", **style)
-        if comparison._base and metric == comparison.metric and len(tasks) == 1:
+        if comparison._base is not None and metric == comparison.metric and len(tasks) == 1:
             axes.axhline(comparison._base, label=_BASE, **_REFERENCE)
         axes.set(xlabel="step", ylabel=_text(metric), title=_text(task))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
@@ -63,7 +63,7 @@ def plot_scores(comparison: Comparison) -> Figure:
         axes.plot(centre, row, "o", color=style["color"])
         if np.isfinite(high):
             axes.plot([low, high], [row, row], color=style["color"], linewidth=2.5)
-    if comparison._base:
+    if comparison._base is not None:
         axes.axvline(comparison._base, label=_BASE, **_REFERENCE)
         figure.legend(loc="outside upper right", frameon=False, fontsize="small")
     axes.set_yticks(range(len(names)), map(_text, names))
@@ -80,7 +80,7 @@ def plot_profiles(comparison: Comparison) -> Figure:
         _band(
             axes, thresholds, *np.broadcast_arrays(*profile), label=name, **style | {"marker": ""}
         )
-    if comparison._base:
+    if comparison._base is not None:
         axes.axvline(comparison._base, label=_BASE, **_REFERENCE)
     axes.set(xlabel=_text(comparison.metric), ylabel="share of runs above", ylim=(-0.02, 1.02))
     return _with_legend(figure, axes, "performance profile")
@@ -107,8 +107,8 @@ def plot_pass_at_k(comparison: Comparison) -> Figure:
         samples = flags[0].shape[1]
         ks = sorted({2**power for power in range(samples.bit_length())} | {samples})
         _band(axes, np.array(ks), *pass_rates.pass_at_k(flags, ks), label=name, **style)
-    if comparison._base:
-        axes.axhline(comparison._base, label=f"{_BASE}, k = 1", **_REFERENCE)
+    if comparison._base is not None:
+        axes.axhline(comparison._base, label=_BASE, **_REFERENCE)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set(xlabel="k", ylabel="pass@k", ylim=(-0.02, 1.02))

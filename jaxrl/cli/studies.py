@@ -43,10 +43,10 @@ def add_arguments(parsers: dict[str, argparse.ArgumentParser]) -> None:
         add("paths", nargs="+", metavar="[NAME=]PATH", help="runs, folders of runs, or tables")
         add("--baseline", metavar="NAME", help="compare the others with this one only")
         add("--range", metavar="TASK=LOW:HIGH", help="the scores that count as 0 and 1", **_MANY)
-        add("--lower-is-better", action="store_true", default=None)
         add("--alpha", type=float, default=0.05, help="the chance of any false difference")
         add("--round-size", type=int, metavar="N", help="AdaStop's runs in a round (default: 5)")
     for name in ("sweep", "compare", "report"):
+        parsers[name].add_argument("--lower-is-better", action="store_true", default=None)
         parsers[name].add_argument("--metric", help="default: held-out success or return")
         parsers[name].add_argument(
             "--rounds", type=int, metavar="K", help="AdaStop's most (default: 6)"
@@ -62,16 +62,22 @@ def sweep(args: argparse.Namespace) -> int:
     names = [_name(config) for config in args.config]
     if len(set(names)) < len(names):
         names = [config.replace(".py", "").replace("/", "-").strip(".-") for config in args.config]
-    workdir = args.workdir or str(Path("runs", f"{'-'.join(names)}-sweep"))
+    workdir = args.workdir or str(
+        Path("runs", f"{'-'.join(names)}-{'search' if args.search else 'sweep'}")
+    )
+    if len(set(names)) < len(names):
+        raise UserError("A config is named twice.")
     if args.search:
         return _search(args, workdir)
     named = dict(zip(names, args.config, strict=True)) if names[1:] else args.config[0]
     arms = points.arms(named, args.overrides, points.parse_grid(args.grid))
-    rounds = (6 if args.rounds is None else args.rounds) if args.until_decided else None
+    rounds = sweeps.most_rounds(args.until_decided, args.rounds)
     done = sweeps.run(arms, workdir, args.seeds, args.workers, rounds, args.metric)
     if any(done.runs.values()):
         try:
-            print(f"\n{jaxrl.analysis.compare(done, metric=args.metric)}")
+            print(
+                f"\n{sweeps.comparison_of(done, args.metric, lower_is_better=args.lower_is_better)}"
+            )
         except UserError as error:
             print(f"The runs are kept, but cannot be compared: {error}", file=sys.stderr)
         print(f"\nNext:\n  {shlex.join(['jaxrl', 'report', workdir, '--out', 'report.html'])}")
@@ -114,7 +120,14 @@ def _search(args: argparse.Namespace, workdir: str) -> int:
             search={key: own if own[1:] else own[0] for key, own in choices.items()},
             **{
                 key: getattr(args, key)
-                for key in ("trials", "tuning_seeds", "seeds", "metric", "workers")
+                for key in (
+                    "trials",
+                    "tuning_seeds",
+                    "seeds",
+                    "metric",
+                    "lower_is_better",
+                    "workers",
+                )
             },
         )
     )

@@ -8,6 +8,7 @@ import io
 import itertools
 import json
 import re
+import statistics
 import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -197,13 +198,12 @@ def _any_header(text: str, path: Path) -> list[str]:
 
     delimiter = max(";\t|,", key=lambda one: sum(one in line for line in top))
     rows = [cells(line, delimiter) for line in top]
-    names = next((row for row in rows if len(row) > 1 and not row[0].startswith("#")), rows[0])
-    if (
-        all(re.fullmatch(r"[-+\d.,e ]+", name) for name in names[1:] or names)
-        and len(names) > 1
-        and "." in "".join(names)
-    ):
-        raise UserError(f"{path} has no header. Name each column on its first line.")
+    # One fewer will do after a blank first cell, which is how pandas heads its index.
+    usual = statistics.mode(map(len, reversed(rows)))
+    fits = (len(row) + (line[0] == delimiter) >= usual for row, line in zip(rows, top, strict=True))
+    names = next((r for r in itertools.compress(rows, fits) if not r[0].startswith("#")), rows[0])
+    if all(re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", name.strip()) for name in names):
+        raise UserError(f"{path} has no header. Name each column on its first line, in words.")
     return names
 
 

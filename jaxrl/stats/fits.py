@@ -48,6 +48,11 @@ def fit_sigmoid(
     if not (0 <= start < 1 and y.min() >= 0 and y.max() <= 1):
         raise UserError("Pass rates lie between 0 and 1, and `start` below 1.")
 
+    if ceiling is not None and not start < ceiling <= 1:
+        raise UserError("The ceiling must lie above `start`, and be at most 1.")
+    if y[x >= np.median(x)].mean() <= start:
+        raise UserError("These pass rates do not rise above `start`, so no sigmoid describes them.")
+
     def curve(free: Sequence[float]) -> Sigmoid:
         top = free[0] if ceiling is None else ceiling
         return Sigmoid(start, float(top), float(np.exp(free[1])), float(free[2]))

@@ -45,16 +45,20 @@ def adastop(
         raise UserError("AdaStop needs two methods, rounds of two runs, and an alpha below 1.")
     runs = {name: np.concatenate(by_task(own)) for name, own in scores.items()}
     open_pairs, decided = list(itertools.combinations(runs, 2)), {}
-    signs = _signs(round_size, rounds, relabellings, np.random.default_rng(seed))
-    sums = {pair: np.zeros(signs.shape[1]) for pair in open_pairs}  # the first is the observed one
-    alive, done = np.ones(signs.shape[1], bool), 0
+    signs = _signs(round_size, relabellings, rng := np.random.default_rng(seed))
+    sums = {pair: np.zeros(len(signs)) for pair in open_pairs}  # the first is the observed one
+    alive, done = np.ones(len(signs), bool), 0
     for number in range(1, rounds + 1):
         end = number * round_size
         if not open_pairs or any(len(runs[name]) < end for pair in open_pairs for name in pair):
             break
         for pair in open_pairs:
             both = np.concatenate([runs[name][done:end] for name in pair])
-            sums[pair] += signs[number - 1] @ (both - both.mean())
+            # Each pair is relabelled on its own. One relabelling for all would make them more
+            # alike than they are: four equal methods were then told apart 5.6% of the time.
+            differences = signs @ (both - both.mean())
+            rng.shuffle(differences[1:])
+            sums[pair] += differences
         done = end
         # Shares are of all the relabellings, those that stopped earlier included.
         spare = int(alpha * number / rounds * len(alive)) - int((~alive).sum())
@@ -73,16 +77,13 @@ def adastop(
     )
 
 
-def _signs(size: int, rounds: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`[round, relabelling, 2 * size]`: +1 for the first method's runs. The first is observed."""
+def _signs(size: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`[relabelling, 2 * size]`: +1 for the first method's runs. The first is the observed one."""
     observed = np.repeat([1.0, -1.0], size)
     if math.comb(2 * size, size) > count:
-        signs = rng.permuted(np.tile(observed, (rounds, count, 1)), axis=2)
-        signs[:, 0] = observed
-        return signs
-    # Each equally often, so that the first round's test is exact.
+        return np.vstack([observed, rng.permuted(np.tile(observed, (count - 1, 1)), axis=1)])
+    # Each equally often, so that one pair's first round is an exact test.
     chosen = np.array(list(itertools.combinations(range(2 * size), size)))
     every = np.full((len(chosen), 2 * size), -1.0)
     np.put_along_axis(every, chosen, 1.0, axis=1)
-    tiled = np.tile(every, (-(-count // len(every)), 1))
-    return np.stack([np.vstack([tiled[0], rng.permutation(tiled[1:])]) for _ in range(rounds)])
+    return np.tile(every, (-(-count // len(every)), 1))

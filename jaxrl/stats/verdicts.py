@@ -37,6 +37,12 @@ def verdict(x: Scores, y: Scores, *, margin: float | None = None, alpha: float =
     holds, fails = low > 0, high < 0
     if margin is not None:
         holds, fails = -margin < low and high < margin, low > margin or high < -margin
+    if not any(np.ptp(side) for pair in pairs for side in pair):
+        # Scores that never vary give no interval: all that is left is the chance of their order.
+        chance = 1 / math.prod(math.comb(len(a) + len(b), len(a)) for a, b in pairs)
+        holds, fails = (
+            claim and margin is None and chance <= alpha / 2 for claim in (holds, fails)
+        )
     outcome: Outcome = "supported" if holds else "contradicted" if fails else "inconclusive"
     return Verdict(
         outcome if seeds >= FEWEST_SEEDS else "inconclusive", Interval(estimate, low, high), seeds

@@ -26,14 +26,10 @@ class Point:
     config: str | ConfigDict
     overrides: Mapping[str, str]
     folder: str = ""
-
-    @property
-    def arm(self) -> str:
-        """Of a run."""
-        return self.folder.rpartition("/")[0] or "sweep"
+    arm: str = "sweep"
 
     def with_values(self, values: Mapping[str, str], folder: str) -> "Point":
-        return Point(self.config, {**self.overrides, **values}, folder)
+        return Point(self.config, {**self.overrides, **values}, folder, self.arm)
 
     def load(self) -> ConfigDict:
         config = self.config if isinstance(self.config, ConfigDict) else load_config(self.config)
@@ -64,8 +60,6 @@ def parse_grid(entries: Sequence[str], flag: str = "--grid") -> dict[str, list[s
         values = [value.strip() for value in values]
         if not (name and all(values)):
             raise UserError(f"{flag} takes NAME=A,B, as in group_size=4,8. It was given {entry!r}.")
-        if name == "seed":
-            raise UserError("Seeds are not arms. Use --seeds, which counts up from config.seed.")
         if name in grid or len(set(values)) < len(values):
             raise UserError(f"{flag} {entry} repeats a name or a value.")
         grid[name] = values
@@ -95,16 +89,22 @@ def arms(
     if both := set(grid) & set(overrides):
         raise UserError(f"config.{min(both)} is both set by a flag and varied by --grid.")
     named = {"": configs} if isinstance(configs, str | os.PathLike | ConfigDict) else configs
-    if not named:
-        raise UserError("A sweep needs at least one arm.")
+    if not named or not isinstance(named, Mapping):
+        raise UserError("A sweep takes a config, or a dict of them by their arms' names.")
+    if "seed" in grid:
+        raise UserError("Seeds are not arms. Use --seeds, which counts up from config.seed.")
     found = []
     for (name, config), values in itertools.product(
         named.items(), itertools.product(*grid.values())
     ):
         chosen = dict(zip(grid, values, strict=True))
-        texts = name, ",".join(f"{key}={value}" for key, value in chosen.items())
+        texts = str(name), ",".join(f"{key}={value}" for key, value in chosen.items())
         folder = "/".join(folder_name(text) for text in texts if text)
-        found.append(arm := Point(config, {**overrides, **chosen}, folder))
+        found.append(
+            arm := Point(
+                config, {**overrides, **chosen}, folder, "/".join(filter(None, texts)) or "sweep"
+            )
+        )
         arm.checked()
     return found
 

@@ -8,6 +8,7 @@ import json
 import logging
 import multiprocessing.connection as connections
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -38,6 +39,7 @@ class Order(NamedTuple):
     config: ConfigDict
     folder: Path
     film: bool
+    devices: int
 
 
 class Place(NamedTuple):
@@ -45,7 +47,7 @@ class Place(NamedTuple):
     env: dict[str, str]
 
 
-def places(workers: int | None, runs: int) -> list[Place]:
+def places(workers: int | None, runs: int, devices: int = 1) -> list[Place]:
     """By default a worker for each GPU or core, as memory allows. A TPU's chips stay together."""
     if workers is not None and workers < 1:
         raise UserError(f"There must be at least 1 worker, not {workers}.")
@@ -53,15 +55,35 @@ def places(workers: int | None, runs: int) -> list[Place]:
     cores = sorted(os.sched_getaffinity(0)) if can_pin else list(range(os.cpu_count() or 1))
     on_cpu, gpus = os.environ.get("JAX_PLATFORMS") == "cpu", _gpus()
     if not on_cpu and (glob.glob("/dev/accel[0-9]*") or glob.glob("/dev/vfio/[0-9]*")) and not gpus:
+        if _holds_devices():
+            raise UserError("This process holds the TPU. Sweep from one that has not used JAX.")
         return [Place([], {})]
-    gpus = [] if on_cpu else gpus
+    starts = range(0, 0 if on_cpu else len(gpus) - devices + 1, devices)
+    gpus = [",".join(gpus[start : start + devices]) for start in starts]
     usual = len(gpus) or max(min(len(cores), memory.of_host() // _BYTES_A_WORKER), 1)
     count, found = max(min(workers or usual, runs), 1), []
     for index in range(count):
         env = {"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {}
-        env |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} if count > len(gpus) > 0 else {}
+        env |= (
+            {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+            if gpus and (count > len(gpus) or _holds_devices())
+            else {}
+        )
         found.append(Place(cores[index % len(cores) :: count] if can_pin else [], env))
     return found
+
+
+def _jax_settings() -> dict[str, str]:
+    """Those that change results, as this process has them."""
+    values = sys.modules["jax"].config.values if "jax" in sys.modules else {}
+    names = ("enable_x64", "default_matmul_precision", "default_prng_impl")
+    found = {f"JAX_{name.upper()}": values.get(f"jax_{name}") for name in names}
+    return {name: str(value) for name, value in found.items() if value is not None}
+
+
+def _holds_devices() -> bool:
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    return bool(bridge and bridge.backends_are_initialized())
 
 
 def _gpus() -> list[str]:
@@ -83,6 +105,7 @@ class _Worker:
     output: Any
     order: Order | None = None
     share: float = 0.0  # of its run that is done
+    told: bool = False  # to stop
 
     @classmethod
     def start(cls, place: Place) -> "_Worker":
@@ -101,7 +124,7 @@ class _Worker:
                 stdout=output,
                 stderr=output,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | place.env,
+                env=os.environ | _jax_settings() | place.env,
                 start_new_session=True,  # Ctrl-C reaches it through us, once
             )
         return cls(process, ours, output)
@@ -115,7 +138,8 @@ class _Worker:
         return f"Its process ended with status {self.process.wait()}.{killed}\n{said}".strip()
 
     def close(self) -> None:
-        self.process.kill()
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
         self.connection.close()
         self.output.close()
@@ -131,29 +155,32 @@ class Pool:
 
     def train(self, orders: Sequence[Order], *, done: int = 0) -> dict[str, str]:
         """Returns why each run that failed did. `done` counts those that need no training."""
+        devices = max((order.devices for order in orders), default=1)
         spots = {
             f"{index} {place}": place
-            for index, place in enumerate(places(self._wanted, len(orders)))
+            for index, place in enumerate(places(self._wanted, len(orders), devices))
         }
         waiting, total = collections.deque(orders), done + len(orders)
         failures: dict[str, str] = {}
         if not orders:
             return failures
+        for name in set(self._workers) - set(spots):  # an idle one would keep its memory
+            self._workers.pop(name).close()
         with (
             interrupts.deferred() as signals,
             contextlib.closing(Progress("sweep", done, total, {})) as progress,
         ):
-            told = False
             while (busy := self._busy()) or (waiting and not signals):
                 for name, place in spots.items():
                     if waiting and not signals and self._workers.get(name) not in busy:
                         self._send(name, place, waiting.popleft())
-                for worker in busy if signals and not told else ():
-                    told = True
+                for worker in (w for w in self._busy() if signals and not w.told):
+                    worker.told = True
                     worker.process.terminate()
                 ready = connections.wait([worker.connection for worker in self._busy()], 0.2)
                 for worker in self._busy():
-                    if worker.connection in ready and (ending := self._hear(worker)):
+                    has_news = worker.connection in ready or worker.process.poll() is not None
+                    if has_news and (ending := self._hear(worker)):
                         done += not (ending[1] and signals)
                         if ending[1] and not signals:
                             failures[ending[0]] = ending[1]
@@ -193,6 +220,8 @@ class Pool:
         """If its run has ended, the run's name, and why it failed or else nothing."""
         assert worker.order
         try:
+            if not worker.connection.poll():  # it has died, and a child of its holds the pipe
+                raise EOFError
             kind, content = worker.connection.recv()
         except (EOFError, ConnectionError):
             kind, content = "end", worker.last_words()

@@ -44,16 +44,15 @@ class Reproduction:
         lines = [result["statement"], ""]
         for name, own in self.judged.scores.items():
             lines.append(f"  {name}: {span(verdicts.mean_interval(own))}, from {len(own[''])}")
-        if self.comparison._base:
-            lines.append(
-                f"  the base model at its best temperature: {number(self.comparison._base)}"
-            )
+        if self.comparison._base is not None:
+            lines.append(f"  base pass@1, at its best temperature: {number(self.comparison._base)}")
         for name, ends in result["differences"].items():
             known = [np.inf if end is None else end for end in ends.values()]
             lines.append(f"  {name}: {span(verdicts.Interval(*known))}")
-        if (fired := result["fired"]) is not None:
-            hardly = " That is so seldom that this tests nothing." * (fired < _HARDLY)
-            lines.append(f"  {result['mechanism']} was above 0 in {fired:.0%} of cases.{hardly}")
+        for name, own in result["fired"].items():
+            often = f"above 0 in {own['share']:.0%} of cases, {number(own['mean'])} on average"
+            lines.append(f"  {result['mechanism']} ({name}): {often}")
+        lines += ["  That is so seldom that this tests nothing."] * result["hardly_fired"]
         return "\n".join([*lines, "", f"Verdict: {self.verdict}."])
 
 
@@ -76,12 +75,11 @@ def reproduce(
             f"There is no verdict, since runs failed: {', '.join(done.failures)}. "
             "The same command tries them again."
         )
-    runs = dict(zip(claim.arms, done.runs.values(), strict=True))
-    comparison = sweeps.comparison_of(dataclasses.replace(done, runs=runs), claim.metric)
+    runs, comparison = done.runs, sweeps.comparison_of(done, claim.metric)
     scores = {name: own[""] for name, own in comparison.scores.items()}
     samples, fired = _samples(claim, scores)
     if claim.mechanism and not claim.derive:
-        fired = _fired(claim.mechanism, list(runs.values()))
+        fired = _fired(claim.mechanism, runs)
     verdict, differences = judge(claim, scores)
     manifests = [run.manifest for own in runs.values() for run in own]
     command = ["jaxrl", "reproduce", str(paper), *[f"--seeds={seeds}"] * (seeds is not None)]
@@ -93,6 +91,7 @@ def reproduce(
         "differences": differences,
         "mechanism": claim.mechanism,
         "fired": fired,
+        "hardly_fired": bool(fired) and max(own["share"] for own in fired.values()) < _HARDLY,
         "seeds": len(manifests) // len(runs),
         "command": None if isinstance(paper, Claim) else shlex.join(command),
         "commits": sorted({manifest["commit"] or "unknown" for manifest in manifests}),
@@ -124,24 +123,29 @@ def judge(claim: Claim, scores: Samples) -> tuple[str, dict[str, verdicts.Interv
     return verdict, {name: found.difference for name, found in zip(others, usual, strict=True)}
 
 
-def _samples(claim: Claim, scores: Samples) -> tuple[Samples, float | None]:
+def _samples(claim: Claim, scores: Samples) -> tuple[Samples, dict[str, Any]]:
     if claim.derive is None:
-        return scores, None
+        return scores, {}
     derived = dict(claim.derive(scores))
     if not all(map(len, derived.values())):
         raise UserError("There are too few seeds for even one of this claim's studies.")
-    return derived, float(np.mean(derived.pop(claim.mechanism) > 0)) if claim.mechanism else None
+    return derived, {"studies": _rate(derived.pop(claim.mechanism))} if claim.mechanism else {}
 
 
-def _fired(key: str, arms: Sequence[Sequence[Run]]) -> float:
-    """The share of logged steps on which it was above 0, in the arm where that is highest."""
-    logged = [
-        [line[key] for run in runs for line in run.metrics if line.get(key) is not None]
-        for runs in arms
-    ]
-    if not any(logged):
+def _fired(key: str, arms: Mapping[str, Sequence[Run]]) -> dict[str, Any]:
+    """Over the logged steps of each arm that logs it."""
+    lines = {name: [line for run in runs for line in run.metrics] for name, runs in arms.items()}
+    logged = {
+        name: [line[key] for line in own if line.get(key) is not None]
+        for name, own in lines.items()
+    }
+    if not any(logged.values()):
         raise UserError(f"No arm logs the claim's mechanism, {key}. The runs are kept.")
-    return max(float(np.mean(np.array(values) > 0)) for values in logged if values)
+    return {name: _rate(np.array(values)) for name, values in logged.items() if values}
+
+
+def _rate(values: np.ndarray) -> dict[str, float]:
+    return {"share": float(np.mean(values > 0)), "mean": float(np.mean(values))}
 
 
 def _table(runs: Mapping[str, Sequence[Run]], scores: Samples) -> str:

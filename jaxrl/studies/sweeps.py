@@ -56,7 +56,7 @@ def sweep(
     grid: Mapping[str, Sequence[Any]] | None = None,
     workers: int | None = None,
     until_decided: bool = False,
-    rounds: int = 6,
+    rounds: int | None = None,
     metric: str | None = None,
 ) -> Sweep:
     """Trains in parallel, in `workdir/ARM/seed_K`. The same call resumes, and more seeds add runs.
@@ -67,12 +67,18 @@ def sweep(
       grid: values for dotted keys, as on the command line. Each combination is an arm.
       workers: how many runs go at once. By default one for each GPU or core.
       until_decided: adds `seeds` more to the arms that AdaStop cannot yet tell apart.
-      rounds: how often it does so at most, the first time included.
+      rounds: how often it does so at most, the first time included. By default 6.
       metric: what it decides by. By default, held-out success or return.
     """
     texts = {key: points.as_texts(key, values) for key, values in (grid or {}).items()}
     planned = points.arms(arms, {}, texts)
-    return run(planned, workdir, seeds, workers, rounds if until_decided else None, metric)
+    return run(planned, workdir, seeds, workers, most_rounds(until_decided, rounds), metric)
+
+
+def most_rounds(until_decided: bool, rounds: int | None) -> int | None:
+    if rounds is not None and not until_decided:
+        raise UserError("Rounds count only in a sweep that goes on until it is decided.")
+    return (6 if rounds is None else rounds) if until_decided else None
 
 
 def run(
@@ -90,13 +96,14 @@ def run(
             return train(pool, points.seeded(arms, seeds), folder)
         if len(arms) < 2 or seeds < 2 or rounds < 1:
             raise UserError("To decide, a sweep needs two arms or more, and two seeds a round.")
-        fix(folder / DESIGN, {"round_size": seeds, "rounds": rounds})
-        counts = {arm.folder: seeds for arm in arms}
+        design = {"round_size": seeds, "rounds": rounds, "alpha": 0.05}
+        counts = {arm.arm: seeds for arm in arms}
         while True:
-            wanted = [one for arm in arms for one in points.seeded([arm], counts[arm.folder])]
+            wanted = [one for arm in arms for one in points.seeded([arm], counts[arm.arm])]
             if (result := train(pool, wanted, folder)).failures:
                 return result  # a test on the survivors would be biased
-            scores = final_scores(result, metric)[1]
+            metric, scores = final_scores(result, metric)
+            fix(folder / DESIGN, design | {"metric": metric})
             if not (waiting := analysis.adastop(scores, round_size=seeds, rounds=rounds).waiting):
                 return result
             counts |= {name: counts[name] + seeds for name in waiting}
@@ -108,10 +115,11 @@ def train(pool: Pool, wanted: Sequence[Point], folder: Path, *, film: bool = Tru
     for point in wanted:
         turn = turns[point.arm] = turns.get(point.arm, -1) + 1
         config, place = point.load(), folder / point.folder
+        _refuse_edited_code(config, place)
         if not _is_finished(config, place):
             env = check(config).experiment.options.get("env")
             drawn = film and turn == 0 and env is not None and env.name not in _NOT_FILMED
-            orders.append((turn, Order(point.folder, config, place, drawn)))
+            orders.append((turn, Order(point.folder, config, place, drawn, check(config).devices)))
     ordered = [order for _, order in sorted(orders, key=lambda pair: pair[0])]
     failures = pool.train(ordered, done=len(wanted) - len(orders))
     runs: dict[str, list[Run]] = {point.arm: [] for point in wanted}
@@ -152,12 +160,32 @@ def fix(file: Path, design: Any) -> None:
         )
 
 
+def _refuse_edited_code(config: ConfigDict, folder: Path) -> None:
+    """Seeds from before and after an edit would be pooled as one arm."""
+    if not layout.has_trained(folder) or not Member(Run(folder), "", "").is_finished:
+        return
+    described, sources = saved_config.describe(check(config))
+    for path, old, new in saved_config.differences(Run(folder).config, described):
+        if path.endswith(saved_config.CODE) and old and new:
+            # A notebook's function is pickled differently each time, so only its text can tell.
+            texts = {
+                n.partition("/")[2]: v
+                for n, v in sources.items()
+                if n.startswith(new) and not n.endswith(".pkl")
+            }
+            saved = {name: folder / layout.CODE / old / name for name in texts}
+            if any(not f.exists() or f.read_bytes() != texts[name] for name, f in saved.items()):
+                raise UserError(
+                    f"The code of {path.rpartition('.')[0]} has changed since {folder} finished. "
+                    "Give the arm a new name or the sweep a new --workdir, or delete its old runs."
+                )
+
+
 def _is_finished(config: ConfigDict, folder: Path) -> bool:
     """Anything doubtful goes to a worker, which resumes it or says why it cannot."""
     with contextlib.suppress(UserError):
         described = saved_config.describe(check(config))[0]
         changes = saved_config.differences(Run(folder).config, described)
-        # A notebook's function is pickled differently each time.
         same = all(path.endswith(saved_config.CODE) for path, *_ in changes)
         saved = list(layout.shelf(folder).whole())[-1:] >= [described["steps"]]
         return same and saved and Member(Run(folder), "", "").is_finished

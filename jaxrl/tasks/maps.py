@@ -93,7 +93,7 @@ def routes(
         cells, far = [start], guide[goal].tolist()
         while cells[-1] != goal and len(cells) <= max_hops:
             exits = land.exits[cells[-1]]
-            if noise:  # the walker turns back only at a dead end
+            if guide is land.straight:  # the walker turns back only at a dead end
                 exits = [cell for cell in exits if cells[-2:-1] != [cell]] or exits
             if rng.random() >= noise:
                 nearest = min(far[cell] for cell in exits)
@@ -110,7 +110,9 @@ def routes(
             f"to {land.names[goal]} from {land.names[start]}",
             {"distance": distance, "solution": solution},
             verify=functools.partial(_reaches, rows, columns, start, goal, limit),
-            demonstration=walk(start, goal, rng, land.straight, wander) if wander else solution,
+            demonstration=solution
+            if wander is None
+            else walk(start, goal, rng, land.straight, wander),
             source="routes",
         )
 

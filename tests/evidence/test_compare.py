@@ -37,6 +37,7 @@ def compare(cli, tmp_path, monkeypatch):
         ("wide.csv", "A,B\n5.5,1.5\n6.5,2.5\n7.5,3.5"),
         ("ragged.csv", "\ufeffResults\nseed,A,B\n0,5.5,\n1,6.5,1.5\n2,7.5,2.5\n3,,3.5\n,,\n"),
         ("pandas.csv", ",A,B\n0,5.5,1.5\n1,6.5,2.5\n2,7.5,3.5\n"),
+        ("trials.csv", "Results, 3 May\ntrial,A,B\n0,5.5,1.5\n1,6.5,2.5\n2,7.5,3.5\n"),
         ("german.csv", "A;B\n5,5;1,5\n6,5;2,5\n7,5;3,5\n"),
     ],
 )
@@ -53,18 +54,34 @@ def test_every_kind_of_table_gives_the_same_answer(compare, tmp_path, name, text
     [
         ("A,B\n1,2\n3,n/a\n", "line 3: the score of B is 'n/a'"),
         ("A,B\n1,nan\n", "line 2: the score of B is 'nan'"),
-        ("method,seed,score\nA,0,1\nA,0,2\n", "line 3: A has a score for seed 0 already"),
+        ("method,seed,score\nA,0,1\nA,0,2\n", "line 3: A has a score for this run already"),
         ("method,task,score\nA,s,1\nA,t,1\nB,s,1\n", "B has no score on t"),
         ("method,points\nA,1\n", "--metric"),
         ("method,score\n,1\n", "the method is empty"),
         ("1.5,2.5\n3.5,4.5\n", "no header"),
         ("A,B\n", "no scores"),
         ("", "is empty"),
+        ("10\n11\n12\n", "no header"),
+        ("method,run,step,score\nA,0,1,1\nA,0,2,2\n", "line 3: A has scores at several steps"),
     ],
 )
 def test_a_table_that_cannot_be_trusted_is_refused(compare, tmp_path, text, message):
     (tmp_path / "t.csv").write_text(text)
     assert message in compare("t.csv")
+
+
+def test_tables_are_pooled_only_if_they_name_the_same_method(compare, tmp_path):
+    for folder in "xy":
+        files.write_bytes(tmp_path / folder / "bare.csv", b"score\n1\n2\n")
+        files.write_bytes(tmp_path / folder / "named.csv", b"method,run,score\nppo,0,1\nppo,1,2\n")
+    assert list(compare("x/bare.csv", "y/bare.csv")["methods"]) == ["x/bare", "y/bare"]
+    assert compare("x/named.csv", "y/named.csv")["methods"]["ppo"]["runs"] == {"": 4}
+    assert list(compare("a=x/named.csv", "b=y/named.csv")["methods"]) == ["a/ppo", "b/ppo"]
+    assert "has no column loss" in compare("x/named.csv", "--metric=loss")
+
+
+def test_numbers_keep_the_digits_that_their_interval_needs():
+    assert "100.15 [100.1, 100.2]" in str(analysis.compare({"a": [100.1, 100.2]}))
 
 
 def test_it_says_when_there_are_too_few_seeds_or_the_lead_may_be_chance():
@@ -117,9 +134,10 @@ def test_loose_runs_are_grouped_by_config_and_unfinished_ones_are_named(compare,
     assert "Did you mean 'eval/success'" in compare("run0", "--metric=eval/sucess")
 
 
-def test_a_grid_over_environments_is_a_suite_of_tasks(compare, tmp_path):
+@pytest.mark.parametrize("name", ["rate={},env=e{}", "agent{}-on-{}"])
+def test_a_grid_over_environments_is_a_suite_of_tasks(compare, tmp_path, name):
     for rate, env, seed in np.ndindex(2, 2, 3):
-        place = tmp_path / f"s/rate={rate},env=e{env}/seed_{seed}"
+        place = tmp_path / f"s/{name.format(rate, env)}/seed_{seed}"
         write_run(place, seed, rate + seed / 10, rate=rate, env={"part": f"jaxrl.envs.e{env}"})
     found = compare("s")
     assert found["methods"]["rate=1"]["runs"] == {"e0": 3, "e1": 3}

@@ -68,7 +68,10 @@ def test_directions_and_equivalences(shift, margin, outcome):
     assert analysis.verdict(base + shift, base, margin=margin).outcome == outcome
 
 
-def test_two_seeds_or_a_rounding_error_show_nothing():
+def test_two_seeds_constant_scores_or_a_rounding_error_show_nothing():
+    assert analysis.verdict([1] * 3, [0] * 3).outcome == "inconclusive"  # one order in 20
+    assert analysis.verdict([1] * 5, [0] * 5).outcome == "supported"
+    assert analysis.verdict([0] * 5, [0] * 5, margin=0.1).outcome == "inconclusive"
     assert analysis.verdict([9, 9.001], [0, 0.001]).outcome == "inconclusive"
     assert analysis.verdict([0.1 + 0.2] * 5, [0.3] * 5).outcome == "inconclusive"
 

@@ -46,8 +46,10 @@ def test_seeds_are_added_only_to_arms_that_are_undecided(tmp_path):
     arms["b"].seed = 100
     done = jaxrl.sweep(arms, tmp_path, seeds=5, until_decided=True, rounds=2, workers=1)
     assert {name: len(runs) for name, runs in done.runs.items()} == {"a": 10, "b": 10, "c": 5}
-    verdict = jaxrl.analysis.compare(done).verdict
+    verdict = jaxrl.analysis.compare(*(tmp_path / name for name in arms)).verdict
     assert "c is better than a, after 5 runs" in verdict and "a and b are not told apart" in verdict
+    with pytest.raises(UserError, match="code of config.bonus has changed"):
+        jaxrl.sweep({"c": lottery.get_config(bonus=lambda: -extra)}, tmp_path)
     with pytest.raises(UserError, match="began with"):
         jaxrl.sweep(arms, tmp_path, seeds=5, until_decided=True, rounds=3)
 
@@ -56,11 +58,12 @@ def test_seeds_are_added_only_to_arms_that_are_undecided(tmp_path):
 def test_a_search_tunes_on_other_seeds_than_it_reports_and_resumes(tmp_path):
     config, options = (
         lottery.get_config(dial=9.0),
-        {"search": {"dial": "-10.0:10"}, "tuning_seeds": 1, "seeds": 3},
+        {"search": {"dial": "-10:10"}, "tuning_seeds": 1, "seeds": 3},
     )
     early = jaxrl.tune(config, tmp_path, trials=6, **options)
     found = jaxrl.tune(config, tmp_path, trials=12, **options)
-    assert found.trials[:6] == early.trials and abs(float(found.best["dial"])) < 2
+    assert found.trials[:6] == early.trials and 0 < abs(found.config.dial) < 2
+    assert not any("tuning" in name for name in jaxrl.analysis.compare(tmp_path).scores)
     assert "tuned is better than default" in str(found)
     tuning, test = (
         {p.name for p in tmp_path.glob(f"{part}/*/seed_*")} for part in ("tuning", "test")
@@ -124,6 +127,7 @@ def test_workers_get_their_own_cores_or_gpus(monkeypatch):
     monkeypatch.delenv("JAX_PLATFORMS")
     monkeypatch.setattr(pool, "_gpus", lambda: ["3", "4", "6"])
     assert [place.env["CUDA_VISIBLE_DEVICES"] for place in pool.places(None, 9)] == ["3", "4", "6"]
+    assert [place.env["CUDA_VISIBLE_DEVICES"] for place in pool.places(None, 9, 2)] == ["3,4"]
 
 
 def test_reproduce_gives_a_verdict_and_the_table_behind_it(cli, tmp_path):

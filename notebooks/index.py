@@ -1,0 +1,45 @@
+"""Writes docs/papers.md from the committed results: `python notebooks/index.py`."""
+
+import json
+from pathlib import Path
+
+HERE = Path(__file__).parent
+PAGE = HERE.parent / "docs" / "papers.md"
+_TOP = """<!-- Written by notebooks/index.py. -->
+# Papers
+
+Each claim was committed before it was run, and its [verdict](evidence.md#claims) holds only at our
+small scale. `jaxrl reproduce PAPER` repeats one, with `PAPER` the last word of its config.
+
+| Paper | Claim | Config | Notebook | Verdict |
+|---|---|---|---|---|
+"""
+_END = """
+To begin, take [the tour](../notebooks/tour.ipynb), and then
+[add a paper of your own](../notebooks/your_paper.ipynb).
+
+A verdict links to its scores, with the command, commit and hardware. To add a result, copy
+`scores.csv` and `result.json` to `notebooks/results/PAPER/`, and run `notebooks/index.py`. The
+notebooks run at the scale in `$JAXRL_SCALE`, by default `laptop`, and keep their runs in `runs/`.
+"""
+
+
+def page() -> str:
+    rows = []
+    for file in sorted(HERE.glob("results/*/result.json")):
+        name, result = file.parent.name, json.loads(file.read_text())
+        if result["paper"]:
+            [book] = [b for b in HERE.glob("*.ipynb") if f'reproduce(f\\"{name}:' in b.read_text()]
+            cells = [
+                result["paper"],
+                result["statement"],
+                f"[`papers/{name}`](../configs/papers/{name}.py)",
+                f"[{book.stem}](../notebooks/{book.name})",
+                f"[{result['verdict']}](../notebooks/results/{name})",
+            ]
+            rows.append(f"| {' | '.join(cells)} |\n")
+    return _TOP + "".join(rows) + _END
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
