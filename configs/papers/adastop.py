@@ -18,7 +18,7 @@ def get_claim(scale: str = "laptop") -> Claim:
     return Claim(
         paper="AdaStop, arXiv 2306.10882",
         statement="AdaStop stops, on average, within half of its budget of 30 runs an agent.",
-        arms={f"rate {rate:g}": get_config(scale, rate) for rate in (5e-4, 1.5e-3)},
+        arms={f"rate {rate:g}": get_config(scale, rate) for rate in precipice.RATES},
         metric="eval/return",
         seeds=150 if scale == "laptop" else 3,
         derive=functools.partial(few_runs.runs_needed, round_size=size, rounds=rounds),

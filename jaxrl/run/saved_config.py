@@ -6,6 +6,7 @@ import inspect
 import json
 import pkgutil
 import sys
+import types
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from jaxrl.run.parts import Function, Part
 
 Json = dict[str, Any]
 CODE = "part_code"  # the key that names the folder with a part's source
-_PICKLE = "function.pkl"
+_PICKLE, _OUTLINE = "function.pkl", "outline.txt"
 _INTERACTIVE = "<interactive>"
 
 
@@ -71,6 +72,12 @@ def restore(saved: Any, code: Path) -> Any:
     return entries
 
 
+def is_edited(saved: Path, sources: Mapping[str, bytes]) -> bool:
+    """Whether a part's files, by their names within its folder, are not those in `saved`."""
+    names = [_OUTLINE] if _OUTLINE in sources else sources
+    return any(not (saved / n).exists() or (saved / n).read_bytes() != sources[n] for n in names)
+
+
 def differences(old: Any, new: Any, path: str = "config") -> Iterator[tuple[str, Any, Any]]:
     """Each dotted path at which two saved configs differ, with both values."""
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
@@ -113,7 +120,7 @@ def _identify(fn: Function) -> tuple[str, dict[str, bytes]]:
 
 def _frozen(fn: Function) -> dict[str, bytes]:
     try:
-        files = {_PICKLE: user_code.dumps(fn)}
+        files = {_PICKLE: user_code.dumps(fn), _OUTLINE: repr(_outline(fn)).encode()}
     except Exception as error:
         raise UserError(
             f"{parts.name_of(fn)} cannot be saved with the run ({error}). "
@@ -123,6 +130,19 @@ def _frozen(fn: Function) -> dict[str, bytes]:
         return files | {"source.txt": inspect.getsource(fn).encode()}
     except (OSError, TypeError):
         return files
+
+
+def _outline(value: Any) -> Any:
+    """A function's instructions and plain constants. Unlike its pickle, they survive a journey."""
+    if isinstance(value, types.FunctionType):
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        shared = [value.__globals__.get(name) for name in value.__code__.co_names]
+        return _outline(value.__code__), [_outline(x) for x in cells + shared if not callable(x)]
+    if isinstance(value, types.CodeType):
+        return value.co_code.hex(), value.co_names, list(map(_outline, value.co_consts))
+    if isinstance(value, tuple):
+        return list(map(_outline, value))
+    return value if isinstance(value, bool | int | float | str) else None
 
 
 def _digest(files: Mapping[str, bytes]) -> str:

@@ -167,14 +167,8 @@ def _refuse_edited_code(config: ConfigDict, folder: Path) -> None:
     described, sources = saved_config.describe(check(config))
     for path, old, new in saved_config.differences(Run(folder).config, described):
         if path.endswith(saved_config.CODE) and old and new:
-            # A notebook's function is pickled differently each time, so only its text can tell.
-            texts = {
-                n.partition("/")[2]: v
-                for n, v in sources.items()
-                if n.startswith(new) and not n.endswith(".pkl")
-            }
-            saved = {name: folder / layout.CODE / old / name for name in texts}
-            if any(not f.exists() or f.read_bytes() != texts[name] for name, f in saved.items()):
+            own = {name.partition("/")[2]: v for name, v in sources.items() if name.startswith(new)}
+            if saved_config.is_edited(folder / layout.CODE / old, own):
                 raise UserError(
                     f"The code of {path.rpartition('.')[0]} has changed since {folder} finished. "
                     "Give the arm a new name or the sweep a new --workdir, or delete its old runs."
