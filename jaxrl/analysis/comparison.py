@@ -154,9 +154,7 @@ class Comparison:
             x, y, gain, low, high = y, x, -gain, -high, -low
         amount = f"{span(Interval(gain, low, high))} in {self.metric}"
         if outcome == "inconclusive":
-            return (
-                f"These seeds cannot tell {x} from {y}: its lead is {amount}, which may be chance."
-            )
+            return f"These seeds cannot tell {x} from {y}: a lead of {amount} may be chance."
         return f"{x} is better than {y}, by {amount}."
 
     def _judge(self, x: str, y: str) -> verdicts.Verdict:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,10 @@ def load(sources: Sequence[Source | Mapping[str, Any]], metric: str | None) -> T
     if not table.scores:
         raise UserError(" ".join(["There is no score to compare.", *table.notes]))
     _match_lone_tasks(table)
+    spelt: dict[str, str] = {}
+    for name in table.scores:
+        if (twin := spelt.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)) != name:
+            table.notes.append(f"{twin} and {name} count as two methods. Are they one?")
     return table
 
 
