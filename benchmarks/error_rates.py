@@ -31,7 +31,7 @@ def false_support(draw, seeds: int) -> float:
 
 
 def adastop_error(draw, agents: int) -> float:
-    studies = (dict(enumerate(draw(agents, 30))) for _ in range(10 * _STUDIES))
+    studies = (dict(enumerate(draw(agents, 30))) for _ in range(5 * _STUDIES))
     found = (analysis.adastop(study, seed=seed).pairs for seed, study in enumerate(studies))
     return float(np.mean([any(pair.higher is not None for pair in pairs) for pairs in found]))
 

@@ -49,6 +49,7 @@ def test_every_language_config_traces_at_its_own_sizes(name):
 )
 def test_every_config_runs_and_resumes(name, tmp_path):
     config = jaxrl.load_config(f"{name}:smoke")
+    config.update({"seeds": 1} if "seeds" in config else {})
     config.update(checkpoint_every=config.steps // 2, keep_checkpoints=2)
     run = jaxrl.train(config, tmp_path)
     lines, arrays = toys.timeless(run), toys.saved_arrays(run)

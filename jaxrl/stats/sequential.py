@@ -44,37 +44,46 @@ def adastop(
     if len(scores) < 2 or round_size < 2 or rounds < 1 or not 0 < alpha < 1:
         raise UserError("AdaStop needs two methods, rounds of two runs, and an alpha below 1.")
     runs = {name: np.concatenate(by_task(own)) for name, own in scores.items()}
-    open_pairs, decided = list(itertools.combinations(runs, 2)), {}
+    open_pairs = list(itertools.combinations(runs, 2))
+    decided: dict[tuple[str, str], Decision] = {}
     signs = _signs(round_size, relabellings, rng := np.random.default_rng(seed))
-    sums = {pair: np.zeros(len(signs)) for pair in open_pairs}  # the first is the observed one
-    alive, done = np.ones(len(signs), bool), 0
-    for number in range(1, rounds + 1):
-        end = number * round_size
+    # For each pair and round, `[relabelling]` sums of differences. The first is the observed one.
+    sums, done = {pair: [np.zeros(len(signs))] for pair in open_pairs}, 0
+    for end in range(round_size, (rounds + 1) * round_size, round_size):
         if not open_pairs or any(len(runs[name]) < end for pair in open_pairs for name in pair):
             break
         for pair in open_pairs:
             both = np.concatenate([runs[name][done:end] for name in pair])
-            # Each pair is relabelled on its own. One relabelling for all would make them more
-            # alike than they are: four equal methods were then told apart 5.6% of the time.
             differences = signs @ (both - both.mean())
             rng.shuffle(differences[1:])
-            sums[pair] += differences
+            sums[pair].append(sums[pair][-1] + differences)
         done = end
-        # Shares are of all the relabellings, those that stopped earlier included.
-        spare = int(alpha * number / rounds * len(alive)) - int((~alive).sum())
-        while open_pairs:
-            largest = np.abs([sums[pair] for pair in open_pairs]).max(axis=0)
-            boundary = np.sort(largest[alive])[-spare - 1] * (1 + 1e-9)
-            if largest[0] <= boundary:
-                alive &= largest <= boundary
-                break
-            open_pairs.remove(pair := max(open_pairs, key=lambda pair: abs(sums[pair][0])))
-            decided[pair] = Decision(pair, pair[int(sums[pair][0] < 0)], end)
+        # Holm's step-down. The paper's maximum over pairs erred 5.6% of the time for four methods.
+        while found := {
+            pair: side
+            for pair in open_pairs
+            if (side := _crossing(sums[pair][1:], alpha / len(open_pairs) / rounds))
+        }:
+            decided |= {pair: Decision(pair, pair[side < 0], end) for pair, side in found.items()}
+            open_pairs = [pair for pair in open_pairs if pair not in found]
     undecided = {name for pair in open_pairs for name in pair if done < rounds * round_size}
     return Decisions(
         [decided.get(pair, Decision(pair, None, done)) for pair in sums],
         [name for name in runs if name in undecided],
     )
+
+
+def _crossing(sums: list[np.ndarray], share: float) -> int:
+    """The sign of the observed sum where it first passes a boundary, or 0. Rounds spend `share`."""
+    alive = np.ones(len(sums[0]), bool)
+    for number, own in enumerate(sums, 1):
+        # Shares are of all the relabellings, those that stopped earlier included.
+        spare = int(share * number * len(alive)) - int((~alive).sum())
+        sizes = np.abs(own)
+        alive &= sizes <= np.partition(sizes[alive], -spare - 1)[-spare - 1] * (1 + 1e-9)
+        if not alive[0]:
+            return int(np.sign(own[0]))
+    return 0
 
 
 def _signs(size: int, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -92,7 +92,7 @@ def test_adastop_keeps_its_family_wise_error_and_finds_a_real_difference():
 
     studies = np.random.default_rng(0).normal(size=(1000, 3, 30))
     errors = sum(bool(decides(scores, seed)) for seed, scores in enumerate(studies))
-    assert 15 < errors <= stats.binom.ppf(0.99, len(studies), 0.05)
+    assert 15 < errors <= stats.binom.ppf(0.95, len(studies), 0.05)
     shifted = studies[0] + [[0], [2], [0]]
     assert decides(shifted, 0) == {(("a", "b"), "b"), (("b", "c"), "b")}
 

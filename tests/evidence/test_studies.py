@@ -44,14 +44,14 @@ def test_seeds_are_added_only_to_arms_that_are_undecided(tmp_path):
         "c": lottery.get_config(bonus=lambda: extra),
     }
     arms["b"].seed = 100
-    done = jaxrl.sweep(arms, tmp_path, seeds=5, until_decided=True, rounds=2, workers=1)
-    assert {name: len(runs) for name, runs in done.runs.items()} == {"a": 10, "b": 10, "c": 5}
-    verdict = jaxrl.analysis.compare(*(tmp_path / name for name in arms)).verdict
-    assert "c is better than a, after 5 runs" in verdict and "a and b are not told apart" in verdict
+    done = jaxrl.sweep(arms, tmp_path, seeds=4, until_decided=True, rounds=3, workers=1)
+    assert {name: len(runs) for name, runs in done.runs.items()} == {"a": 12, "b": 12, "c": 8}
+    verdict = jaxrl.analysis.compare({name: tmp_path / name for name in arms}).verdict
+    assert "c is better than a, after 8 runs" in verdict and "a and b are not told apart" in verdict
     with pytest.raises(UserError, match="code of config.bonus has changed"):
         jaxrl.sweep({"c": lottery.get_config(bonus=lambda: -extra)}, tmp_path)
     with pytest.raises(UserError, match="began with"):
-        jaxrl.sweep(arms, tmp_path, seeds=5, until_decided=True, rounds=3)
+        jaxrl.sweep(arms, tmp_path, seeds=4, until_decided=True, rounds=4)
 
 
 @pytest.mark.slow
