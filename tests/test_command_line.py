@@ -71,7 +71,7 @@ def test_a_run_keeps_the_users_reward_and_reads_without_importing_it(cli, tmp_pa
         "def fn(*, prompt, completion, level, **columns):\n"
         "    return SCALE * int(level)\n"
     )
-    (data := tmp_path / "data.csv").write_text("Prompt;Level\nto a;2\nto b;2\nto c;2\n")
+    (data := tmp_path / "data.csv").write_text("Prompt;Level\nto a1;2\nto b1;2\nto c1;2\n")
     flags = [f"--config.reward={own}/my.py:fn,length", f"--config.task={data}"]
     assert cli("train", SMOKE, "--workdir", tmp_path / "run", *flags)[0] == 0
     shutil.rmtree(own)

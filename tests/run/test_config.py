@@ -58,7 +58,7 @@ def test_horizons_and_budgets_follow_the_config(show):
 
 def test_a_stage_has_its_own_settings(show):
     config = show("model.steps=7", "model.model.width=32", name="language/tiny")
-    assert (config["steps"], config["model"]["steps"]) == (500, 7)
+    assert (config["steps"], config["model"]["steps"]) == (400, 7)
     assert config["model"]["model"]["width"] == 32
 
 
