@@ -152,8 +152,15 @@ def _without_echoes() -> Iterator[None]:
     """After a failed save, each write that was under way would print a traceback of its own."""
     usual = sys.unraisablehook
     sys.unraisablehook = lambda e: None if "Event loop is closed" in str(e.exc_value) else usual(e)
+    logging.getLogger("absl").addFilter(_is_no_echo)
     yield
-    sys.unraisablehook = usual  # only after success, since they come late
+    # Only after success, since they come late.
+    sys.unraisablehook = usual
+    logging.getLogger("absl").removeFilter(_is_no_echo)
+
+
+def _is_no_echo(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and "orbax" in record.pathname)
 
 
 def _read_commit(place: Path) -> dict[str, Any]:
