@@ -11,6 +11,7 @@ import json
 import logging
 import re
 import sys
+import time
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -29,6 +30,7 @@ from jaxrl.run.shelf import COMMIT, Shelf
 logger = logging.getLogger(__name__)
 
 _ARRAYS, _RECORDS = "arrays", "records.npz"
+_CLEARINGS = 10
 _SMALL = 2**20  # bytes; larger files of Orbax's hold array data, which has its own checksums
 
 
@@ -74,8 +76,7 @@ class Checkpoints:
             if not (isinstance(error, OSError | ValueError) or is_passing(error)):
                 raise
             if place and hosts.count() == 1:  # otherwise others may still be writing
-                with contextlib.suppress(Exception):  # the next start will
-                    self.shelf.discard(place)
+                self._clear(place)
             raise from_cause(
                 error,
                 f"Could not save step {step} in {self.shelf.folder}: {_cause(error)}\n"
@@ -121,6 +122,15 @@ class Checkpoints:
             raise DamagedError(f"{place}: {fault}")
         leaves = (_typed(found["arrays"][name], leaf) for name, leaf in target.items())
         return State(jax.tree.unflatten(jax.tree.structure(abstract), leaves), found["records"])
+
+    def _clear(self, place: Path) -> None:
+        """Writes that were under way can bring it back. What outlasts this, the next start clears."""
+        for _ in range(_CLEARINGS):
+            with contextlib.suppress(Exception):
+                self.shelf.discard(place)
+            time.sleep(0.3)
+            if files.is_remote(place) or not place.exists():
+                return
 
     def _commit(self, place: Path, commit: dict[str, Any], extras: dict[str, Any]) -> None:
         np.savez(buffer := io.BytesIO(), **extras)
