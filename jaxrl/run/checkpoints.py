@@ -124,7 +124,7 @@ class Checkpoints:
         return State(jax.tree.unflatten(jax.tree.structure(abstract), leaves), found["records"])
 
     def _clear(self, place: Path) -> None:
-        """Writes that were under way can bring it back. What outlasts this, the next start clears."""
+        """Writes under way can bring it back. What outlasts this, the next start clears."""
         for _ in range(_CLEARINGS):
             with contextlib.suppress(Exception):
                 self.shelf.discard(place)
