@@ -6,13 +6,17 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.data import sum_tree
 from jaxrl.data.transitions import Transition
 from jaxrl.errors import UserError
+from jaxrl.ops import returns
 from jaxrl.run.parts import Coefficient, Count, NonNegative, Positive, value_at
 
 __all__ = ["prioritised", "uniform"]
+
+_FARTHEST = 1000  # steps that a return to go looks ahead
 
 
 class Sequences(NamedTuple):
@@ -23,12 +27,25 @@ class Sequences(NamedTuple):
       mask: `[batch, time]`; false once the episode, or the newest data, has been passed.
       weight: `[batch]`, which corrects for how they were drawn.
       start: `[batch]`, where each begins in the buffer.
+      written: `[batch, time]`; like `mask`, but it stays true into the episodes that follow.
+      return_to_go: `[batch]`, from the first step on, for an agent with a `return_discount`.
+      steps_to_go: `[batch]`, what `return_to_go` would be if every reward were 1.
     """
 
     steps: Transition
     mask: jax.Array
     weight: jax.Array
     start: jax.Array
+    written: Any = None
+    return_to_go: Any = None
+    steps_to_go: Any = None
+
+    @classmethod
+    def of(cls, steps: Transition, written: Any, weight: Any, start: Any) -> "Sequences":
+        """Works out the mask, for NumPy or JAX arrays."""
+        later = np.arange(written.shape[-1]) > 0
+        same_episode = (steps.first & later).cumsum(axis=-1) == 0
+        return cls(steps, written & same_episode, weight, start, written)
 
 
 class Buffer(NamedTuple):
@@ -54,7 +71,7 @@ class Uniform:
         steps = jax.tree.map(lambda x: jnp.zeros((self.capacity, *x.shape[2:]), x.dtype), rollout)
         return Buffer(steps, jnp.zeros((), int), jnp.zeros((), int))
 
-    def add(self, buffer: Buffer, rollout: Transition) -> Buffer:
+    def add(self, buffer: Buffer, rollout: Transition, key: Any = None) -> Buffer:
         chex.assert_shape(rollout.reward, (None, self.copies))
         index = self._next(buffer, count := rollout.reward.size)
 
@@ -77,6 +94,28 @@ class Uniform:
         """Hears the `[batch]` errors that the agent made on a sample."""
         return buffer
 
+    def metrics(self, buffer: Buffer) -> dict[str, jax.Array]:
+        """To log after each rollout."""
+        return {}
+
+    def with_returns(self, buffer: Buffer, sample: Sequences, discount: float) -> Sequences:
+        """Adds `return_to_go`, which is minus infinity while an episode is under way.
+
+        An episode that was cut short is taken to go on earning its last reward.
+        """
+        length = min(int(5 / (1 - discount)), _FARTHEST, self.capacity // self.copies)
+        steps, mask, *_ = self._read(buffer, sample.start, length, sample.weight)
+
+        def to_go(reward: jax.Array) -> jax.Array:
+            total, factor, last = returns.n_step(reward, steps.terminated, mask, discount=discount)
+            return total + factor * reward[jnp.arange(len(reward)), last] / (1 - discount)
+
+        known = (steps.last & mask).any(axis=1) | mask[:, -1]
+        return sample._replace(
+            return_to_go=jnp.where(known, to_go(steps.reward), -jnp.inf),
+            steps_to_go=to_go(jnp.ones_like(steps.reward)),
+        )
+
     def _next(self, buffer: Buffer, count: int) -> jax.Array:
         return (buffer.cursor + jnp.arange(count)) % self.capacity
 
@@ -84,8 +123,7 @@ class Uniform:
         ahead = jnp.arange(length) * self.copies
         steps = jax.tree.map(lambda x: x[(index[:, None] + ahead) % self.capacity], buffer.steps)
         written = ahead <= (buffer.cursor - 1 - index[:, None]) % self.capacity
-        same_episode = jnp.cumsum(steps.first & (ahead > 0), axis=1) == 0
-        return Sequences(steps, written & same_episode, weight, index)
+        return Sequences.of(steps, written, weight, index)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,7 +139,7 @@ class Prioritised(Uniform):
             super().init(rollout)._replace(priorities=(sum_tree.empty(self.capacity), jnp.ones(())))
         )
 
-    def add(self, buffer: Buffer, rollout: Transition) -> Buffer:
+    def add(self, buffer: Buffer, rollout: Transition, key: Any = None) -> Buffer:
         tree, highest = buffer.priorities
         index = self._next(buffer, rollout.reward.size)
         tree = sum_tree.assign(tree, index, jnp.full(index.shape, highest))

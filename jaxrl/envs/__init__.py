@@ -5,6 +5,8 @@ from jaxrl.envs.checks import check_environment
 from jaxrl.envs.classic import acrobot, cartpole, mountain_car, mountain_car_continuous, pendulum
 from jaxrl.envs.environment import Environment, Step
 from jaxrl.envs.mazes import gridworld, point_maze
+from jaxrl.envs.pixels import pixel_pendulum
+from jaxrl.envs.sequences import sequence
 from jaxrl.envs.spaces import Box, Discrete
 
 __all__ = [
@@ -21,6 +23,8 @@ __all__ = [
     "mountain_car",
     "mountain_car_continuous",
     "pendulum",
+    "pixel_pendulum",
     "playground",
     "point_maze",
+    "sequence",
 ]

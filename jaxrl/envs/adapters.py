@@ -44,10 +44,19 @@ def from_gymnasium(make: Callable[[str | None], Any]) -> HostEnvironment:
     gym = import_extra("gymnasium", extra="gymnasium")
     spaces, wrappers = gym.spaces, gym.wrappers
 
+    def in_order(space: Any) -> Any:
+        """Dicts by their sorted keys, as stored episodes are joined."""
+        if isinstance(space, spaces.Dict):
+            return spaces.Dict([(key, in_order(space[key])) for key in sorted(space.keys())])
+        return spaces.Tuple(map(in_order, space)) if isinstance(space, spaces.Tuple) else space
+
     def adapted(render_mode: str | None) -> Any:
         env = make(render_mode)
         if not isinstance(env.observation_space, spaces.Box):
-            env = wrappers.FlattenObservation(env)
+            space = in_order(env.observation_space)
+            env = wrappers.TransformObservation(
+                env, functools.partial(spaces.flatten, space), spaces.flatten_space(space)
+            )
         return env if env.spec and env.spec.max_episode_steps else wrappers.TimeLimit(env, _LONGEST)
 
     with adapted(None) as env:

@@ -11,6 +11,8 @@ from jaxrl.envs.classic import acrobot, cartpole, mountain_car, mountain_car_con
 from jaxrl.envs.environment import Environment
 from jaxrl.envs.host import HostEnvironment
 from jaxrl.envs.mazes import gridworld, point_maze
+from jaxrl.envs.pixels import pixel_pendulum
+from jaxrl.envs.sequences import sequence
 from jaxrl.errors import UserError
 from jaxrl.run.parts import Function, Part, Slot, part
 
@@ -23,8 +25,10 @@ __all__ = [
     "mountain_car",
     "mountain_car_continuous",
     "pendulum",
+    "pixel_pendulum",
     "playground",
     "point_maze",
+    "sequence",
 ]
 
 BUILT_IN: dict[str, Function] = {

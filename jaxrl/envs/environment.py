@@ -1,7 +1,7 @@
 """An environment as two pure functions."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -33,6 +33,8 @@ class Environment:
       max_steps: after which an episode is truncated.
       params: any pytree: the physics or the layouts.
       render: `(state, params) ->` a `[height, width, 3]` uint8 picture, in plain Python.
+      schedule: `(params, step) -> params`, for an environment that changes as training goes on.
+      variants: named `params`, all of one shape. Evaluation scores each, and takes their mean.
     """
 
     observation_space: Box
@@ -42,3 +44,5 @@ class Environment:
     max_steps: int
     params: Any = None
     render: Callable[[Any, Any], np.ndarray] | None = None
+    schedule: Callable[[Any, jax.Array], Any] | None = None
+    variants: Mapping[str, Any] | None = None

@@ -111,6 +111,18 @@ def point_maze(
     )
 
 
+def next_cells(layout: Sequence[str]) -> np.ndarray:
+    """`[row, column, 2]`, border included: each cell's neighbour on a shortest way to G."""
+    level = _parse(layout)
+    onward, reached = np.moveaxis(np.indices(level.walls.shape), 0, -1), [tuple(level.goal)]
+    for cell in reached:
+        for near in map(tuple, cell + _MOVES):
+            if not level.walls[near] and near not in reached:
+                onward[near] = cell
+                reached.append(near)
+    return onward
+
+
 def _cell(point: jax.Array) -> jax.Array:
     return jnp.floor(point + 0.5).astype(int)
 

@@ -28,6 +28,18 @@ class Discrete:
     def from_agent(self, action: jax.Array) -> jax.Array:
         return action + self.start
 
+    def to_agent(self, action: np.ndarray) -> np.ndarray:
+        return (action - self.start).astype(np.int32)
+
+    def vector(self, action: jax.Array) -> jax.Array:
+        """`[..., size]`: an agent's action, as a network takes it."""
+        return jax.nn.one_hot(action, self.size)
+
+    @property
+    def of_agent(self) -> "Discrete":
+        """This space in the agent's units."""
+        return Discrete(self.size)
+
 
 class Box:
     """Arrays between `low` and `high`, which broadcast to `shape` and may be infinite.
@@ -65,9 +77,29 @@ class Box:
 
     def from_agent(self, action: jax.Array) -> jax.Array:
         """`[..., *shape]` within the bounds, from `[..., size]`. Unbounded axes are not scaled."""
+        (middle, reach), shaped = self._scale, action.reshape(*action.shape[:-1], *self.shape)
+        return jnp.clip(middle + reach * shaped, self.low, self.high)
+
+    def to_agent(self, action: np.ndarray) -> np.ndarray:
+        """Undoes `from_agent`, for `[step, *shape]` stored actions."""
+        middle, reach = self._scale
+        scaled = (action - middle) / np.where(reach > 0, reach, 1)
+        return scaled.reshape(len(action), self.size).astype(np.float32)
+
+    def vector(self, action: jax.Array) -> jax.Array:
+        """`[..., size]`: an agent's action as the environment would take it, but not scaled."""
+        return self.of_agent.from_agent(action)
+
+    @property
+    def of_agent(self) -> "Box":
+        """This space in the agent's units."""
+        low, high = np.where(self._finite, -1, self.low), np.where(self._finite, 1, self.high)
+        return Box(low.ravel(), high.ravel())
+
+    @property
+    def _scale(self) -> tuple[np.ndarray, np.ndarray]:
         low, high = np.where(self._finite, self.low, -1), np.where(self._finite, self.high, 1)
-        shaped = action.reshape(*action.shape[:-1], *self.shape)
-        return jnp.clip((high + low) / 2 + (high - low) / 2 * shaped, self.low, self.high)
+        return (high + low) / 2, (high - low) / 2
 
 
 @dataclasses.dataclass(frozen=True)

@@ -50,7 +50,7 @@ class DeviceVector:
         keys = jax.random.split(key, self.count)
         state, observation = jax.vmap(self.env.reset, (0, None))(keys, self.env.params)
         age = jnp.zeros(self.count, int)
-        return Position((_strong(state), age), self._observed(observation), age == 0)
+        return Position((strong(state), age), self._observed(observation), age == 0)
 
     def step(
         self, key: jax.Array, lane: jax.Array, position: Position, action: jax.Array
@@ -68,7 +68,7 @@ class DeviceVector:
             next_observation=self._observed(moved.observation),
         )
         over = result.terminated | result.truncated
-        onward = Position((_strong(moved.state), age + 1), result.next_observation, over)
+        onward = Position((strong(moved.state), age + 1), result.next_observation, over)
 
         def restart() -> Position:
             fresh = self.reset(jax.random.fold_in(key, 1), lane)
@@ -85,6 +85,8 @@ def where(flag: jax.Array, then: jax.Array, otherwise: jax.Array) -> jax.Array:
     return jnp.where(flag.reshape(flag.shape + (1,) * (then.ndim - flag.ndim)), then, otherwise)
 
 
-def _strong(tree: Any) -> Any:
+def strong(tree: Any) -> Any:
     """Python numbers in a state would change its type after a step, and compile it twice."""
-    return jax.tree.map(lambda x: x.astype(x.dtype) if jax.typeof(x).weak_type else x, tree)
+    return jax.tree.map(
+        lambda x: jnp.asarray(x, jnp.result_type(x)) if jax.typeof(x).weak_type else x, tree
+    )

@@ -1,6 +1,6 @@
 """Language models, and the torsos and heads of control networks."""
 
-from jaxrl.models import q_heads, torsos, value_heads
+from jaxrl.models import latents, optimizers, q_heads, torsos, value_heads, world_models
 from jaxrl.models.adapters import Linear, lora
 from jaxrl.models.attention import Attend
 from jaxrl.models.language_model import LanguageModel, Network
@@ -14,9 +14,12 @@ __all__ = [
     "Network",
     "Tokenizer",
     "from_scratch",
+    "latents",
     "load_pretrained",
     "lora",
+    "optimizers",
     "q_heads",
     "torsos",
     "value_heads",
+    "world_models",
 ]

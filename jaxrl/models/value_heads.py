@@ -5,13 +5,14 @@ from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from jaxrl.errors import UserError
 from jaxrl.ops import histograms
 from jaxrl.run.parts import Function, Positive, Range, Slot
 
-__all__ = ["hl_gauss", "squared_error", "two_hot"]
+__all__ = ["hl_gauss", "squared_error", "symexp_two_hot", "two_hot"]
 
 Bins = Annotated[int, Range(at_least=2)]
 Value = Annotated[Function, Slot(__name__)]
@@ -34,6 +35,21 @@ def two_hot(*, low: float = -100.0, high: float = 100.0, bins: Bins = 101) -> Va
     """Cross-entropy with the two atoms around the target, which is clipped to their range."""
     atoms = _spaced(low, high, bins)
     return _classifier(atoms, lambda target: histograms.two_hot(target, atoms))
+
+
+def symexp_two_hot(*, bins: Bins = 255, reach: Positive = 20.0) -> ValueHead:
+    """`two_hot` for values of any size: its atoms are `symexp` of `bins` points within `reach`."""
+    half = np.expm1(np.linspace(-reach, reach, bins)[-(bins // 2) :]).astype(np.float32)
+    atoms = jnp.asarray(np.r_[-half[::-1], [0] * (bins % 2), half], jnp.float32)
+
+    def mean(logits: jax.Array) -> jax.Array:
+        # Mirrored atoms are paired first, or rounding in the huge ones would swamp a mean of 0.
+        chances = jax.nn.softmax(logits)
+        return ((chances[..., -len(half) :] - chances[..., len(half) - 1 :: -1]) * half).sum(
+            axis=-1
+        )
+
+    return _classifier(atoms, lambda target: histograms.two_hot(target, atoms))._replace(mean=mean)
 
 
 def hl_gauss(

@@ -7,10 +7,11 @@ from jax.typing import ArrayLike
 
 
 def two_hot(value: jax.Array, atoms: jax.Array) -> jax.Array:
-    """`[..., atom]` weights on the two evenly spaced atoms around each value, keeping its mean."""
+    """`[..., atom]` weights on the two rising atoms around each value, keeping its mean."""
     chex.assert_rank(atoms, 1)
-    inside = jnp.clip(value, atoms[0], atoms[-1])[..., None]
-    return jnp.maximum(1 - jnp.abs(inside - atoms) / (atoms[1] - atoms[0]), 0)
+    offset, gaps = jnp.clip(value, atoms[0], atoms[-1])[..., None] - atoms, jnp.diff(atoms)
+    below, above = jnp.append(gaps[0], gaps), jnp.append(gaps, gaps[-1])
+    return jnp.maximum(1 - jnp.maximum(-offset / below, offset / above), 0)
 
 
 def gaussian(value: jax.Array, edges: jax.Array, deviation: ArrayLike) -> jax.Array:

@@ -36,6 +36,18 @@ def generalised_advantages(
     return reward_to_go(error, jnp.where(terminated | truncated, 0.0, discount * trace_decay))
 
 
+def lambda_returns(
+    reward: jax.Array, next_value: jax.Array, discount: jax.Array, trace_decay: ArrayLike
+) -> jax.Array:
+    """`G[t] = reward + discount * ((1 - decay) * next_value + decay * G[t + 1])`.
+
+    Arrays are `[sequence, time]`. The last step rests on its `next_value` alone.
+    """
+    chex.assert_equal_shape([reward, next_value, discount])
+    decay = jnp.broadcast_to(trace_decay, reward.shape).at[:, -1].set(0)
+    return reward_to_go(reward + discount * (1 - decay) * next_value, discount * decay)
+
+
 def n_step(
     reward: jax.Array, terminated: jax.Array, mask: jax.Array, *, discount: ArrayLike
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
