@@ -4,7 +4,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl import analysis, control, envs, kernels, language, models, ops, schedules, tasks
+    from jaxrl import (
+        analysis,
+        control,
+        data,
+        envs,
+        kernels,
+        language,
+        models,
+        ops,
+        papers,
+        schedules,
+        tasks,
+    )
     from jaxrl.configs import load_config
     from jaxrl.errors import UserError
     from jaxrl.papers.claims import Claim
@@ -24,6 +36,7 @@ __all__ = [
     "UserError",
     "analysis",
     "control",
+    "data",
     "envs",
     "kernels",
     "language",
@@ -33,6 +46,7 @@ __all__ = [
     "new_config",
     "open_run",
     "ops",
+    "papers",
     "part",
     "reproduce",
     "schedules",

@@ -132,6 +132,14 @@ def test_gke_submits_what_the_dry_run_printed(launch, calls):
     assert pods[0]["nodeSelector"]["cloud.google.com/gke-spot"] == "true"
 
 
+def test_a_dataset_brings_its_extra_or_is_refused_if_it_would_stay_behind(cli, calls, tmp_path):
+    words = ["launch", "control/bc", *GKE, "--on=v6e-16", "--dry-run"]
+    status, out, _ = cli(*words, "--build", "--config.dataset=gs://bucket/a.hdf5")
+    assert status == 0 and "h5py==" in out and "minari" not in out
+    status, _, message = cli(*words, "--config.dataset=minari:toy/a-v0")
+    assert status == 2 and "Name the dataset's folder" in message
+
+
 def test_the_bundle_holds_what_the_config_needs_and_no_hidden_file(launch, tmp_path, monkeypatch):
     Path("tables").mkdir()
     for name in ("tables/rates.txt", "tables/.env"):

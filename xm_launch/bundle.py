@@ -21,7 +21,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 
 import jaxrl
-from jaxrl.data import tables
+from jaxrl.data import datasets, formats, tables
 from jaxrl.errors import UserError
 from jaxrl.run import files, options, user_code
 from jaxrl.run import folder as layout
@@ -58,6 +58,8 @@ class Bundle:
         """Without `data`, files that the config only reads stay where they are."""
         parts = [part for point in job.points for part in _parts(point.checked())]
         named = [path for part in parts for path in _paths(part) if os.path.isabs(path)]
+        if data:
+            _refuse_unshippable(parts)
         own = dict(_code(job))
         packages: dict[str, Path] = {}
         for root, top in _imported():
@@ -130,6 +132,8 @@ def extras(job: Job) -> list[str]:
             found.add(_EXTRAS[part.name])
         if any(tables.suffix(path) == ".parquet" for path in _paths(part)):
             found.add("parquet")
+        if part.fn is datasets.stored:
+            found |= formats.extras(part.options["path"])
     return sorted(found)
 
 
@@ -205,6 +209,12 @@ def _paths(part: Part) -> Iterator[str]:
         spec = options.option_spec(part.fn, name, part.slot, where=part.name)
         if spec.location and isinstance(value, str):
             yield value
+
+
+def _refuse_unshippable(parts: Sequence[Part]) -> None:
+    for path in (part.options["path"] for part in parts if part.fn is datasets.stored):
+        if path.startswith(formats.MINARI) or Path(path).name == formats.minari.FILE:
+            raise UserError(f"{path} would not reach the job whole. Name the dataset's folder.")
 
 
 def _refuse_large(sizes: dict[str, int]) -> None:

@@ -22,7 +22,7 @@ _TASK_KEYS = ("env", "task")
 # These change where and how a run is computed or logged, and not what it learns.
 _INCIDENTAL = {"seed", "seeds", "mesh", "sample_mesh", "kernels", "remat", "micro_batch", "wandb"}
 _INCIDENTAL |= {"sample_batch", "reward_workers", "saved_samples", "dump_every", "log_every"}
-_INCIDENTAL |= {"eval_every", "checkpoint_every", "keep_checkpoints"}
+_INCIDENTAL |= {"eval_every", "checkpoint_every", "keep_checkpoints", "stream", "export_episodes"}
 
 
 @dataclasses.dataclass(frozen=True)

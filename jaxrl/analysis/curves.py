@@ -22,6 +22,10 @@ PANELS: Mapping[str, Mapping[str, str]] = {
     "Return": {"train/return": "training", "eval/return": "evaluation"},
     "Length": {"train/length": "training", "eval/length": "evaluation"},
     "Value estimate": {"train/q": "training"},
+    "Forecast's squared error": {
+        "eval/forecast_error": "the model",
+        "eval/repeat_error": "repeating the last",
+    },
     "Cross-entropy": {"train/cross_entropy": "training", "eval/loss": "held-out"},
     "Entropy (nats)": {"train/entropy": "training"},
 }

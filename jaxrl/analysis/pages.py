@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,12 +12,13 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from jaxrl.analysis import arms, pass_rates, plots
+from jaxrl.analysis import arms, forecasts, pass_rates, plots
 from jaxrl.analysis.comparison import Comparison, number
 from jaxrl.run import files
 from jaxrl.run import folder as layout
 
-_CURVES = ("train/reward", "train/return", "train/loss", "train/entropy", "train/length")
+_CURVES = ["train/reward", "train/return", "train/loss", "train/entropy", "train/length"]
+_CURVES += ["eval/forecast_error"]
 _SAMPLES = 3
 
 
@@ -37,6 +39,11 @@ def report(comparison: Comparison, out: str | os.PathLike[str]) -> Path:
         differences=arms.differences(settings),
         samples={name: own for name, arm in found.items() if (own := _samples(arm[0]))},
         episodes={name: gif for name, arm in found.items() if (gif := _episode(arm))},
+        imagined={
+            name: _embedded(forecasts.plot_imagined(arm[0].run))
+            for name, arm in found.items()
+            if forecasts.latest(arm[0].run)
+        },
         runs=[
             _run(name, member, comparison._table.metric)
             for name, arm in found.items()
@@ -52,6 +59,7 @@ def _figures(comparison: Comparison) -> dict[str, Figure]:
     members = [member for arm in comparison._table.arms.values() for member in arm]
     logged = {k for m in members for line in m.lines for k, v in line.items() if v is not None}
     keys = [key for key in dict.fromkeys([comparison._table.metric, *_CURVES]) if key in logged]
+    keys += sorted(key for key in logged - {*keys} if re.fullmatch(r"eval/task_\d+/return", key))
     if "train/reward" in keys and "train/loss" in keys[1:]:  # a surrogate's value says little
         keys.remove("train/loss")
     figures = {key: plots.plot_curves(comparison, metric=key) for key in keys[:1]}

@@ -17,13 +17,13 @@ from jaxrl.errors import UserError, suggest
 from jaxrl.stats.verdicts import mean_interval
 
 # Told apart with any kind of colour vision. Past eight arms, the dashes change.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999933")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999933")
 _REFERENCE: dict[str, Any] = {"color": "0.35", "linestyle": "--", "linewidth": 1.2}
 _BASE = "base pass@1, best temperature"
 _MOST_POINTS = 60
 
 
-class _Picture(Figure):
+class Picture(Figure):
     def _repr_png_(self) -> bytes:
         """So that a notebook shows it without pyplot."""
         self.savefig(picture := io.BytesIO(), format="png")
@@ -151,14 +151,14 @@ def _band(
 
 
 def _styles() -> Iterator[dict[str, Any]]:
-    for dashes, colour in itertools.cycle(itertools.product(("-", ":", "-."), _COLOURS)):
+    for dashes, colour in itertools.cycle(itertools.product(("-", ":", "-."), COLOURS)):
         yield {"color": colour, "linestyle": dashes}
 
 
 def _figure(panels: int, height: float = 3.6) -> tuple[Figure, list[Axes]]:
     columns = min(panels, 3)
     rows = -(-panels // columns)
-    figure = _Picture(figsize=(3.6 + 4 * columns, height * rows), dpi=100, layout="constrained")
+    figure = Picture(figsize=(3.6 + 4 * columns, height * rows), dpi=100, layout="constrained")
     made = [figure.add_subplot(rows, columns, index + 1) for index in range(panels)]
     for axes in made:
         axes.spines[["top", "right"]].set_visible(False)

@@ -74,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     made = {}
     many = studies.sweep, studies.compare, studies.report, studies.reproduce
-    for fn in (_list, _show, _train, _eval, _export, *many, _plan, _launch):
+    for fn in (_list, _show, _train, _eval, _export, _collect, *many, _plan, _launch):
         name = fn.__name__.lstrip("_")
         epilog = _OVERRIDES if name not in _WITHOUT_OVERRIDES else None
         made[name] = commands.add_parser(
@@ -91,7 +91,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     launch.add_arguments(made["launch"])
     studies.add_arguments(made)
-    for name in ("eval", "export"):
+    for name in ("eval", "export", "collect"):
         made[name].add_argument("run", help="a run folder")
         made[name].add_argument("--step", type=int, help="a saved step (default: the newest)")
     for name in ("eval", "plan"):
@@ -99,6 +99,10 @@ def _parser() -> argparse.ArgumentParser:
     made["plan"].add_argument("--on", required=True, metavar="SLICE", help="such as v6e-256")
     made["eval"].add_argument("--video", metavar="FILE.gif", help="also film a control policy")
     made["export"].add_argument("out", help="a new or empty folder")
+    made["collect"].add_argument("--episodes", type=int, required=True, metavar="N")
+    made["collect"].add_argument(
+        "--out", required=True, help="a new folder for RLDS, or a new .npz or .hdf5 file"
+    )
     return parser
 
 
@@ -158,6 +162,12 @@ def _eval(args: argparse.Namespace) -> None:
             "There is nothing to evaluate on: no held-out problem, or no eval_episodes."
         )
     print(json.dumps(metrics) if args.json else summary.of_metrics(metrics))
+
+
+def _collect(args: argparse.Namespace) -> None:
+    """Record episodes of a control run's policy, to learn from offline."""
+    options = {"episodes": args.episodes, "step": args.step, "overrides": args.overrides}
+    print(f"Wrote {jaxrl.open_run(args.run).collect(args.out, **options)}")
 
 
 def _plan(args: argparse.Namespace) -> None:

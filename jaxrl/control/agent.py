@@ -12,8 +12,8 @@ from jaxrl.errors import UserError
 
 T = TypeVar("T")
 _FITTING = {
-    "discrete": "control/ppo and control/dqn",
-    "continuous": "control/ppo, control/sac and control/td3",
+    "discrete": "control/ppo, control/dqn and control/dreamer, or offline control/iql",
+    "continuous": "control/ppo, control/sac, control/td3 and control/dreamer",
     "unbounded continuous": "control/ppo",
 }
 
@@ -50,6 +50,8 @@ class Agent:
         a `[batch]` one named `td_error` sets the priorities of replay.
       window: None to learn from each `Rollout`, or the length of `Sequences` to get from replay.
       memory: `(batch) ->` what `act` remembers when an episode begins.
+      model: `(state) -> (WorldModel, its params)`, if it learns one. Evaluation then tests that.
+      return_discount: if set, sequences come with their `return_to_go` at this discount.
     """
 
     init: Callable[[jax.Array], Any]
@@ -57,6 +59,8 @@ class Agent:
     update: Callable[..., tuple[Any, dict[str, jax.Array]]]
     window: int | None = None
     memory: Callable[[int], Any] = lambda batch: ()
+    model: Callable[[Any], tuple[Any, Any]] | None = None
+    return_discount: float | None = None
 
 
 def require_actions(spaces: Spaces, kind: str, agent: str) -> None:

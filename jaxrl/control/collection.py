@@ -11,7 +11,7 @@ from jaxrl import sharding
 from jaxrl.control.agent import Rollout
 from jaxrl.data.transitions import Transition
 from jaxrl.envs.spaces import Box, Discrete
-from jaxrl.envs.vector import Position, Vector, where
+from jaxrl.envs.vector import DeviceVector, Position, Vector, where
 
 # (memory, raw observations, key) -> (memory, actions in the agent's units)
 Act = Callable[[Any, jax.Array, jax.Array], tuple[Any, jax.Array]]
@@ -31,6 +31,18 @@ class Collector:
     vector: Vector
     actions: Discrete | Box
     blank_memory: Callable[[int], Any]
+
+    def under(self, params: Any) -> "Collector":
+        """In the same environment on the device, with other `params`."""
+        vector = self.vector
+        assert isinstance(vector, DeviceVector)
+        env = dataclasses.replace(vector.env, params=params)
+        return dataclasses.replace(self, vector=DeviceVector(env, vector.count))
+
+    def at(self, step: Any) -> "Collector":
+        """In the environment as its schedule has it at this step of training."""
+        env = self.vector.env if isinstance(self.vector, DeviceVector) else None
+        return self.under(env.schedule(env.params, step)) if env and env.schedule else self
 
     def start(self, key: jax.Array, lane: jax.Array) -> Episodes:
         count = self.vector.count

@@ -1,4 +1,4 @@
-"""Action-value critics for continuous actions."""
+"""Critics that take an observation and an action."""
 
 import dataclasses
 import functools
@@ -61,28 +61,37 @@ class Ensemble:
         """`[member, batch]`."""
         return self.head.mean(self._outputs(weights, observation, action))
 
-    def update(
-        self,
-        state: Tracked,
-        sample: Sequences,
-        ahead: Callable[[jax.Array], tuple[jax.Array, Any]],
-        key: jax.Array,
-        step: jax.Array,
-    ) -> tuple[Tracked, dict[str, jax.Array]]:
-        """`ahead(next_observation)` gives the next action, and a bonus to add to its value."""
-        backup, judges = self.returns(sample), state.target
+    def lowest(
+        self, state: Tracked, observation: jax.Array, action: jax.Array, key: jax.Array
+    ) -> jax.Array:
+        """`[batch]`: the least value among a random subset of the targets."""
+        judges = state.target
         if self.subset < self.size:
             chosen = jax.random.permutation(key, self.size)[: self.subset]
             judges = jax.tree.map(lambda stack: stack[chosen], judges)
-        action, bonus = ahead(backup.next_observation)
-        onward = self.values(judges, backup.next_observation, action).min(axis=0) + bonus
+        return self.values(judges, observation, action).min(axis=0)
+
+    def fit(
+        self,
+        state: Tracked,
+        sample: Sequences,
+        onward: jax.Array,
+        step: jax.Array,
+        penalty: Callable[[Any, jax.Array], Any] = lambda weights, q: (0, {}),
+    ) -> tuple[Tracked, dict[str, jax.Array]]:
+        """One update, given the `[batch]` value of where each of `returns(sample)` ends.
+
+        `penalty(weights, values)` gives more `[member, batch]` losses, and metrics.
+        """
+        backup = self.returns(sample)
         target = backup.reward + backup.discount * onward
 
         def loss(weights: Any) -> tuple[jax.Array, dict[str, jax.Array]]:
             outputs = self._outputs(weights, backup.observation, backup.action)
             losses, q = self.head.loss(outputs, target), self.head.mean(outputs)
             logged = {"critic_loss": losses, "q": q, "td_error": jnp.abs(q - target).mean(axis=0)}
-            return (losses.sum(axis=0) * sample.weight).mean(), logged
+            extra, more = penalty(weights, q)
+            return ((losses + extra).sum(axis=0) * sample.weight).mean(), logged | more
 
         online, metrics = self.descent.minimise(state.online, loss, step)
         return state._replace(online=online), metrics
@@ -90,6 +99,7 @@ class Ensemble:
     def _outputs(self, weights: Any, observation: jax.Array, action: jax.Array) -> jax.Array:
         # A copy for each member: shared inputs make one wide matmul, and then a transposition.
         members = len(jax.tree.leaves(weights)[0])
+        action = self.spaces.action.vector(action) if action.ndim == 1 else action
         copies = (jnp.broadcast_to(x, (members, *x.shape)) for x in (observation, action))
         return jax.vmap(self.net)(weights, *copies)
 

@@ -1,112 +1,107 @@
-"""What on-policy and off-policy training share: collection, seeds, evaluation and export."""
+"""What every control run's training shares: its state, its seeds and its compiled loop."""
 
 import abc
 import dataclasses
 import functools
+import hashlib
 import logging
-import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.control import agents, normalisers, video
-from jaxrl.control.agent import Agent, Rollout
-from jaxrl.control.collection import Act, Collector
-from jaxrl.control.policy import Policy
+from jaxrl.control import starting
+from jaxrl.control.feeding import Feed
 from jaxrl.control.repetition import Totals, repeat
+from jaxrl.control.setting import FEWER, Arrays, Setting, learned
 from jaxrl.data.transitions import Transition
-from jaxrl.envs import catalogue
-from jaxrl.envs.environment import Environment
-from jaxrl.envs.host import HostEnvironment, HostVector
-from jaxrl.envs.spaces import Spaces
-from jaxrl.envs.vector import DeviceVector
 from jaxrl.errors import UserError
-from jaxrl.run import descent, memory, meshes
-from jaxrl.run.experiment import Experiment, Metrics, Program, State
-from jaxrl.run.lanes import Lanes
-from jaxrl.run.parts import Count, Natural, Part, Slot, unique_names
+from jaxrl.run import descent, memory
+from jaxrl.run.checkpoints import by_name
+from jaxrl.run.experiment import Metrics, Program, State
+from jaxrl.run.parts import Count
 
 logger = logging.getLogger(__name__)
 
-AgentPart = Annotated[Part, Slot(agents.__name__, inputs=("spaces",))]
-NormaliserPart = Annotated[Part, Slot(normalisers.__name__)]
-Arrays = dict[str, Any]
-_MODEL = ("agent", "normalisers")  # all that is read after training
-_FEWER = "lower config.eval_episodes"
 _HOPELESS_UPDATES = 10  # in a row, none of them finite
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class ControlExperiment(Experiment):
-    """Its fields are config options; docs/control.md explains each.
+class Turn(NamedTuple):
+    """One stride: the one of this `number`, which begins at `step`.
 
-    Its arrays lead with a lane for each seed. Methods that take `Arrays` see one seed's.
+    `stored(index)` gives the dataset's sample for each of its updates.
     """
 
-    env: catalogue.EnvPart
-    agent: AgentPart
-    normalise: Sequence[NormaliserPart] = ()
-    seeds: Count = 1
-    mesh: meshes.MeshPart = meshes.mesh
-    num_envs: Count = 1
-    rollout_length: Count = 1
-    log_every: Count = 10_000
-    eval_episodes: Natural = 32
-    eval_greedy: bool = True
+    lane: jax.Array
+    step: jax.Array
+    number: jax.Array
+    stored: Any
 
-    progress: ClassVar[Mapping[str, str]] = {
-        "return": "train/return",
-        "steps/s": "time/steps_per_second",
-    }
-    free_to_change: ClassVar[tuple[str, ...]] = ("log_every", "mesh")
-    to_fit: ClassVar[str] = "lower config.num_envs, config.rollout_length or config.seeds"
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class ControlExperiment(Setting):
+    start: starting.StartPart | None = None
+    log_every: Count = 10_000
+
+    free_to_change: ClassVar[tuple[str, ...]] = ("log_every", "mesh", "stream", "export_episodes")
 
     @abc.abstractmethod
-    def _learn(
-        self, arrays: Arrays, rollout: Rollout, key: jax.Array, step: jax.Array, number: jax.Array
-    ) -> tuple[Arrays, Totals]:
-        """Takes in the rollout of this `number`, which began at `step`."""
+    def _stride(self, arrays: Arrays, turn: Turn) -> tuple[Arrays, Totals]:
+        """Makes `stride` steps, and moves `arrays["key"]` on."""
 
-    def _more_arrays(self, rollout: Transition) -> Arrays:
+    @abc.abstractmethod
+    def _blank_rollout(self) -> Transition: ...
+
+    def _more_arrays(self, key: jax.Array, lane: jax.Array) -> Arrays:
         return {}
 
-    @property
-    def _batch(self) -> int:
-        """What the devices of `mesh.data` share."""
-        return self.num_envs
+    def _first_values(self) -> dict[str, np.ndarray]:
+        """By name, arrays that every seed starts with in place of its own."""
+        return starting.fitting(self._start, learned(self._shapes)) if self.start else {}
 
-    @property
-    def stride(self) -> int:
-        return self.num_envs * self.rollout_length
+    def _tally(self, seeds: Sequence[Any], totals: Totals) -> tuple[list[Any], Metrics]:
+        """Each seed's records after some strides, and metrics from them."""
+        return list(seeds), {}
+
+    @functools.cached_property
+    def _feed(self) -> Feed | None:
+        return None
 
     def init(self, key: jax.Array) -> State:
         # On a CPU, batched QR decompositions (in orthogonal initialisers) can deadlock each other.
         start = jax.jit(
             self._lanes.map(self._init, vectorise=False), out_shardings=self._lanes.sharding
         )
+        given = {
+            k: self._lanes.place([v[None]] * self.seeds) for k, v in self._first_values().items()
+        }
         arrays = jax.block_until_ready(start(self._keys(key)))
-        return State(arrays, self._records(0, [0] * self.seeds))
+        arrays = jax.tree.unflatten(jax.tree.structure(arrays), (by_name(arrays) | given).values())
+        streams = np.asarray(jax.random.key_data(key.reshape(-1))).tolist()
+        seeds = self._tally([{"stream": stream} for stream in streams], {})[0]
+        return State(arrays, {"step": 0, "seeds": seeds})
 
     def abstract_arrays(self) -> Arrays:
         return self._abstract(1)
 
     def abstract_model(self) -> Arrays:
-        return _model(self.abstract_arrays())
+        return learned(self.abstract_arrays())
+
+    def fingerprint(self, *, weights_only: bool = False) -> dict[str, str]:
+        found = {}
+        if self._feed and not weights_only:
+            found["dataset"] = self._feed.archive.digest
+        if self.start and not weights_only:
+            data = b"".join(array.tobytes() for _, array in sorted(self._start.items()))
+            found["start"] = hashlib.sha256(data).hexdigest()[:16]
+        return found
 
     def check(self, steps: int) -> None:
-        mesh = self._lanes.sharding.mesh
+        mesh, arrays = self._lanes.sharding.mesh, self.abstract_arrays()
         each = self._lanes.width // mesh.shape["seed"]
-        # By arithmetic first: the shapes of an absurd rollout cannot even be traced.
-        frame = 2 * math.prod(self._spaces.observation.shape) + 8
-        memory.require(
-            each * self.stride * frame / self._lanes.data, "A rollout", self.to_fit, mesh
-        )
-        arrays = self.abstract_arrays()
         fewer = "lower config.replay.capacity or config.seeds"
         memory.require(each * memory.bytes_of(arrays.get("replay")), "Replay", fewer, mesh)
         memory.require(each * memory.bytes_of(arrays), "The run's state", self.to_fit, mesh)
@@ -117,35 +112,18 @@ class ControlExperiment(Experiment):
         return self.advance(state, self.stride)
 
     def advance(self, state: State, steps: int) -> tuple[State, Metrics]:
-        start, step, arrays = time.perf_counter(), state.records["step"], state.arrays
-        if isinstance(vector := self._collector.vector, HostVector):
-            saved, episodes = [own["host"] for own in state.records["seeds"]], arrays["episodes"]
-            episodes = episodes._replace(position=vector.catch_up(saved, episodes.position))
-            arrays = arrays | {"episodes": episodes}
-        done = np.array(divmod(step // self.stride, 2**32), np.uint32)
-        count = np.uint32(steps // self.stride)
-        arrays, totals = self._guards["advance"](self._advance, arrays, done, count)
-        totals, skips = self._lanes.read((totals, descent.skips(arrays["agent"])))
-        ended = zip(state.records["seeds"], totals["return"][1], strict=True)
-        counts = [own["episodes"] + int(more) for own, more in ended]
+        start, step = time.perf_counter(), state.records["step"]
+        arrays, totals = self._run(state, step // self.stride, steps // self.stride)
+        totals, skips = self._lanes.read((totals, descent.skips(learned(arrays))))
+        seeds, tallies = self._tally(state.records["seeds"], totals)
         with np.errstate(invalid="ignore"):  # a metric that nothing went into is NaN
             metrics = {f"train/{k}": total / count for k, (total, count) in totals.items()}
         self._refuse_divergence(totals, skips, step)
         if skips:
             metrics["train/skipped_updates"] = np.sum(skips, axis=0)[:, 0]
-        metrics["train/episodes"] = np.array(counts)
+        metrics |= tallies | (self._feed.archive.metrics if self._feed else {})
         metrics["time/steps_per_second"] = steps * self.seeds / (time.perf_counter() - start)
-        return State(arrays, self._records(step + steps, counts)), metrics
-
-    def evaluate(self, state: State, key: jax.Array) -> Metrics:
-        if not self.eval_episodes:
-            return {}
-        inputs = _model(state.arrays), self._keys(key)
-        step = np.float32(state.records["step"])
-        results = self._lanes.read(self._guards["evaluate"](self._evaluate, inputs, step))
-        if isinstance(vector := self._examiner.vector, HostVector):
-            vector.raise_any_failure()
-        return {f"eval/{k}": v for k, v in results.items()} | {"eval/episodes": self.eval_episodes}
+        return State(arrays, {"step": step + steps, "seeds": seeds}), metrics
 
     def split(self, state: State) -> Iterator[State]:
         for index, records in enumerate(state.records["seeds"]):
@@ -165,42 +143,27 @@ class ControlExperiment(Experiment):
         seeds = [state.records["seeds"][0] for state in states]
         return State(arrays, states[0].records | {"seeds": seeds})
 
-    def policy(self, state: State) -> Policy:
-        model = jax.tree.map(lambda x: np.asarray(x)[0], _model(state.arrays))
-        act = self._act(model, np.float32(state.records["step"]), explore=False)
-        return Policy(act, self._agent.memory, self._spaces)
-
-    def export(self, state: State, folder: Path) -> None:
-        self.policy(state).export(folder)
-
-    def film(self, state: State, key: jax.Array, path: Path) -> None:
-        video.save(self._env, self.policy(state), key, path)
-
     def programs(self) -> dict[str, Program]:
         where = self._lanes.sharding
         arrays = jax.tree.map(lambda x: x.update(sharding=where), self._abstract(self._lanes.width))
-        model = _model(arrays)
+        model, block = learned(arrays), self._feed.abstract_block() if self._feed else None
         held = {
             "agent": model,
-            "environments": arrays["episodes"],
-            "replay": arrays.get("replay"),
+            "environments": arrays.get("episodes"),
+            "replay": [arrays.get("replay"), arrays.get("imagined"), block],
         }
 
         def program(fn: Any, *arguments: Any, idle: Any, remedy: str) -> Program:
             return Program(fn, arguments, where.mesh, held, idle, remedy)
 
-        counters, spare = (np.zeros(2, np.uint32), np.uint32(1)), [*held.values()][1:]
-        programs = {
-            "advance": program(self._advance, arrays, *counters, idle=(), remedy=self.to_fit)
-        }
+        inputs = arrays, block, None, np.zeros(2, np.uint32), np.uint32(1)
+        programs = {"advance": program(self._advance, *inputs, idle=(), remedy=self.to_fit)}
         if self.eval_episodes:
-            inputs = (model, arrays["key"]), np.float32(0)
-            programs["evaluate"] = program(self._evaluate, *inputs, idle=spare, remedy=_FEWER)
+            own, spare = (model, arrays["key"]), [*held.values()][1:]
+            programs["evaluate"] = program(
+                self._evaluate, own, np.float32(0), idle=spare, remedy=FEWER
+            )
         return programs
-
-    def close(self) -> None:
-        for vector in self._host_vectors:
-            vector.close()
 
     def _abstract(self, lanes: int) -> Arrays:
         return jax.tree.map(
@@ -212,76 +175,58 @@ class ControlExperiment(Experiment):
         return jax.eval_shape(self._init, jax.random.key(0), 0)
 
     def _init(self, key: jax.Array, lane: jax.Array) -> Arrays:
-        key, agent_key, env_key = jax.random.split(key, 3)
-        blank = self._blank_rollout()
-        return self._more_arrays(blank) | {
+        key, agent_key, other_key = jax.random.split(key, 3)
+        return self._more_arrays(other_key, lane) | {
             "key": key,
             "agent": self._agent.init(agent_key),
-            "episodes": self._collector.start(env_key, lane),
-            "normalisers": self._normalisers.init(blank),
+            "normalisers": self._normalisers.init(self._blank_rollout()),
         }
+
+    def _blank(self, *shape: int) -> Transition:
+        space, flag = self._spaces.observation, jnp.zeros(shape, bool)
+        seen = jnp.zeros((*shape, *space.shape), space.dtype)
+        action = self._spaces.action.sample(jax.random.key(0), flag.size)
+        action = action.reshape(*shape, *action.shape[1:])
+        return Transition(seen, action, jnp.zeros(shape), flag, flag, seen, flag)
+
+    def _run(self, state: State, first: int, count: int) -> tuple[Arrays, Totals]:
+        feed, streams = self._feed, [own["stream"] for own in state.records["seeds"]]
+        blocks = feed.blocks(streams, first, count) if feed else [(count, None)]
+        arrays, totals = state.arrays, None
+        for strides, block in blocks:
+            jax.block_until_ready(totals)  # so the host is one block ahead, and no more
+            done, first = np.array(divmod(first, 2**32), np.uint32), first + strides
+            inputs = arrays, block, feed.resident if feed else None, done, np.uint32(strides)
+            arrays, more = self._guard(self._advance, *inputs, wait=not feed)
+            totals = more if totals is None else _add(totals, more)
+        assert totals is not None
+        with memory.explained(self.to_fit):
+            return jax.block_until_ready((arrays, totals))
 
     @functools.cached_property
     def _advance(self) -> Any:
-        def advance(arrays: Arrays, lane: jax.Array, done: jax.Array, count: jax.Array) -> Any:
+        def advance(own: Any, lane: jax.Array, resident: Any, done: jax.Array, count: Any) -> Any:
             def one(arrays: Arrays, index: jax.Array) -> tuple[Arrays, Totals]:
-                low = done[1] + index  # rollouts are counted in two words, which cannot overflow
+                def stored(update: Any) -> Any:
+                    assert self._feed
+                    return self._feed.read(
+                        resident, jax.tree.map(lambda x: x[index, update], own[1])
+                    )
+
+                low = done[1] + index  # strides are counted in two words, which cannot overflow
                 high = done[0] + (low < index)
                 step = (high * 2.0**32 + low) * float(self.stride)
-                key, acting, learning = jax.random.split(arrays["key"], 3)
-                episodes, rollout, scores = self._collector.rollout(
-                    arrays["episodes"],
-                    self._explore(arrays, step),
-                    acting,
-                    lane,
-                    self.rollout_length,
-                )
-                arrays, totals = self._learn(arrays, rollout, learning, step, low)
-                return arrays | {"key": key, "episodes": episodes}, totals | scores
+                return self._stride(arrays, Turn(lane, step, low, stored))
 
-            return repeat(count, one, arrays)
+            return repeat(count, one, own[0])
 
         return jax.jit(
-            self._lanes.map(advance),
+            lambda arrays, block, *shared: self._lanes.map(advance)((arrays, block), *shared),
             # A host environment may fail, and then the last whole state is saved.
             donate_argnums=() if self._lanes.on_host else 0,
             out_shardings=self._lanes.sharding,
             compiler_options={"xla_cpu_prefer_vector_width": 512},  # where a CPU has them
         )
-
-    @functools.cached_property
-    def _evaluate(self) -> Any:
-        def evaluate(own: tuple[Arrays, jax.Array], lane: jax.Array, step: jax.Array) -> Any:
-            act = self._act(own[0], step, explore=not self.eval_greedy)
-            return self._examiner.evaluate(act, own[1], lane)
-
-        return jax.jit(self._lanes.map(evaluate))
-
-    def _explore(self, arrays: Arrays, step: jax.Array) -> Act:
-        return self._act(arrays, step, explore=True)
-
-    def _act(self, arrays: Arrays, step: Any, *, explore: bool) -> Act:
-        def act(memory: Any, observation: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
-            seen = self._normalisers.observation(arrays["normalisers"], observation)
-            return self._agent.act(arrays["agent"], memory, seen, key if explore else None, step)
-
-        return act
-
-    def _keys(self, key: jax.Array) -> jax.Array:
-        return self._lanes.place([own[None] for own in key.reshape(-1)])
-
-    def _blank_rollout(self) -> Transition:
-        shape, space = (self.rollout_length, self.num_envs), self._spaces.observation
-        seen, flag = jnp.zeros((*shape, *space.shape), space.dtype), jnp.zeros(shape, bool)
-        action = self._spaces.action.sample(jax.random.key(0), self.stride)
-        action = action.reshape(*shape, *action.shape[1:])
-        return Transition(seen, action, jnp.zeros(shape), flag, flag, seen, flag)
-
-    def _records(self, step: int, episodes: list[int]) -> dict[str, Any]:
-        vector = self._collector.vector
-        hosts = vector.snapshot() if isinstance(vector, HostVector) else [None] * self.seeds
-        seeds = [{"episodes": n, "host": host} for n, host in zip(episodes, hosts, strict=True)]
-        return {"step": step, "seeds": seeds}
 
     def _refuse_divergence(self, totals: Totals, skips: list[np.ndarray], step: int) -> None:
         """The other seeds go on if one can make no finite update, but a run with none stops."""
@@ -296,93 +241,29 @@ class ControlExperiment(Experiment):
             logger.warning("Seed %d of %d has diverged: %s.", lane + 1, self.seeds, cause)
         self._diverged.update(lanes)
 
-    def _collector_of(self, count: int) -> Collector:
-        if isinstance(env := self._env, HostEnvironment):
-            self._host_vectors.append(host := HostVector(env, count))
-            return Collector(host, env.action_space, self._agent.memory)
-        return Collector(DeviceVector(env, count), env.action_space, self._agent.memory)
+    def _window(self) -> int:
+        if self._agent.window is None:
+            raise UserError(f"{self.agent.name} is on-policy. Start from its own config.")
+        return self._agent.window
+
+    def _feed_of(self, dataset: Any, updates: int, batch: int, stream: bool | None) -> Feed:
+        needs = self._window(), self._agent.return_discount
+        return Feed(dataset, self._spaces, self._lanes, updates, batch, *needs, stream)
 
     @functools.cached_property
-    def _collector(self) -> Collector:
-        return self._collector_of(self.num_envs)
+    def _start(self) -> Mapping[str, np.ndarray]:
+        assert self.start
+        return self.start()
 
     @functools.cached_property
-    def _examiner(self) -> Collector:
-        return self._collector_of(self.eval_episodes)
-
-    @functools.cached_property
-    def _guards(self) -> dict[str, memory.Guard]:
-        mesh = self._lanes.sharding.mesh
-        return {
-            "advance": memory.Guard("A step", self.to_fit, mesh),
-            "evaluate": memory.Guard("An evaluation", _FEWER, mesh),
-        }
-
-    @functools.cached_property
-    def _host_vectors(self) -> list[HostVector]:
-        return []
+    def _guard(self) -> memory.Guard:
+        return memory.Guard("A step", self.to_fit, self._lanes.sharding.mesh)
 
     @functools.cached_property
     def _diverged(self) -> set[int]:
         return set()
 
-    @functools.cached_property
-    def _env(self) -> Environment | HostEnvironment:
-        with jax.core.eval_context():  # it may first be asked for during a trace
-            return catalogue.build(self.env)
 
-    @property
-    def _spaces(self) -> Spaces:
-        return Spaces(self._env.observation_space, self._env.action_space)
-
-    @functools.cached_property
-    def _agent(self) -> Agent:
-        with jax.core.eval_context():
-            agent = self.agent(self._spaces)
-        if not isinstance(agent, Agent):
-            raise UserError(f"config.agent: {self.agent.name} must return a jaxrl.control.Agent.")
-        return agent
-
-    @functools.cached_property
-    def _normalisers(self) -> normalisers.Normalisers:
-        names = unique_names([one.name for one in self.normalise])
-        return normalisers.Normalisers(
-            {n: one() for n, one in zip(names, self.normalise, strict=True)}
-        )
-
-    @functools.cached_property
-    def _lanes(self) -> Lanes:
-        on_host, wish = isinstance(self._env, HostEnvironment), self.mesh()
-
-        def fault(shape: meshes.Shape) -> str | None:
-            if shape.size > shape.data:
-                return "control splits only its data"
-            if on_host and shape.data > 1:
-                return "an environment on the host trains on one device"
-            if self._batch % shape.data:
-                return f"data={shape.data} does not divide the batch of {self._batch}"
-            return None
-
-        if on_host and meshes.span_hosts(self.devices):
-            raise UserError(
-                "config.env steps on the host, so it trains in one process. "
-                "Launch it on one host, with --seeds for a job for each seed."
-            )
-        whole = meshes.Shape(*(length or 1 for length in wish))
-        if not meshes.span_hosts(self.devices):
-            data = meshes.choose(whole, self.devices, fault, key="mesh", spare="data").data
-            return Lanes(self.seeds, self.devices, data, on_host)
-        # Every device takes part, so those that no seed needs share the batches.
-        count = len(self.devices)
-        shared = math.gcd(count, self._batch)
-        data = wish.data or max(
-            n for n in range(1, max(count // self.seeds, 1) + 1) if shared % n == 0
-        )
-        reason = f"there are {count} devices" if count % data else fault(whole._replace(data=data))
-        if reason:
-            raise UserError(f"config.mesh ({wish}) does not fit: {reason}.")
-        return Lanes(self.seeds, self.devices, data)
-
-
-def _model(arrays: Arrays) -> Arrays:
-    return {name: arrays[name] for name in _MODEL}
+@jax.jit
+def _add(first: Totals, second: Totals) -> Totals:
+    return jax.tree.map(jnp.add, first, second)

@@ -7,12 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl.data.replay import Sequences
 from jaxrl.data.transitions import Transition
 from jaxrl.ops import returns
 from jaxrl.ops.moments import Moments
 from jaxrl.run.parts import Fraction, Positive
 
-__all__ = ["observations", "rewards"]
+__all__ = ["observations", "rescaled_rewards", "rewards"]
 
 _EPSILON = 1e-8
 
@@ -67,6 +68,15 @@ class _Rewards(Normaliser):
         return jnp.clip(scaled, -self.clip, self.clip)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Rescaled(Normaliser):
+    scale: float
+    shift: float
+
+    def reward(self, state: Any, reward: jax.Array) -> jax.Array:
+        return self.scale * reward + self.shift
+
+
 def observations(*, clip: Positive = 10.0) -> Normaliser:
     """Gives each entry of an observation mean 0 and deviation 1."""
     return _Observations(clip)
@@ -75,6 +85,11 @@ def observations(*, clip: Positive = 10.0) -> Normaliser:
 def rewards(*, discount: Fraction = 0.99, clip: Positive = 10.0) -> Normaliser:
     """Divides rewards by the deviation of their discounted sum so far in an episode."""
     return _Rewards(discount, clip)
+
+
+def rescaled_rewards(*, scale: Positive = 1.0, shift: float = 0.0) -> Normaliser:
+    """The agent learns from `scale * reward + shift`."""
+    return _Rescaled(scale, shift)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,3 +126,10 @@ class Normalisers:
             reward=self.reward(state, steps.reward),
             next_observation=self.observation(state, steps.next_observation),
         )
+
+    def sequences(self, state: dict[str, Any], sample: Sequences) -> Sequences:
+        """A return to go is rescaled as the steady reward that would earn it."""
+        if (to_go := sample.return_to_go) is not None:
+            steady = self.reward(state, to_go / sample.steps_to_go)
+            to_go = jnp.where(jnp.isfinite(to_go), steady * sample.steps_to_go, to_go)
+        return sample._replace(steps=self.transitions(state, sample.steps), return_to_go=to_go)

@@ -1,22 +1,32 @@
 """The two ways of learning from a rollout: at once, or through replay."""
 
+import abc
 import dataclasses
 import functools
 import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl import sharding
 from jaxrl.control.agent import Clock, Rollout
-from jaxrl.control.collection import Act
-from jaxrl.control.experiment import Arrays, ControlExperiment
+from jaxrl.control.collection import Act, Collector
+from jaxrl.control.experiment import ControlExperiment, Turn
+from jaxrl.control.feeding import Feed
 from jaxrl.control.repetition import Totals, counted, repeat
-from jaxrl.data import replay
+from jaxrl.control.setting import Arrays
+from jaxrl.data import datasets, replay
+from jaxrl.data.replay import Sequences
 from jaxrl.data.transitions import Transition
+from jaxrl.envs.host import HostVector
 from jaxrl.errors import UserError
-from jaxrl.run.parts import Count, Natural, Slot
+from jaxrl.run import memory
+from jaxrl.run.experiment import Metrics, State
+from jaxrl.run.parts import Count, Fraction, Natural, Slot
 
 logger = logging.getLogger(__name__)
 
@@ -24,14 +34,87 @@ ReplayPart = Annotated[Any, Slot(replay.__name__, inputs=("copies",))]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class OnPolicy(ControlExperiment):
+class Online(ControlExperiment):
+    num_envs: Count = 1
+    rollout_length: Count = 1
+
+    progress: ClassVar[Mapping[str, str]] = {
+        "return": "train/return",
+        "steps/s": "time/steps_per_second",
+    }
+    to_fit: ClassVar[str] = "lower config.num_envs, config.rollout_length or config.seeds"
+
+    @abc.abstractmethod
+    def _learn(
+        self, arrays: Arrays, rollout: Rollout, key: jax.Array, turn: Turn
+    ) -> tuple[Arrays, Totals]: ...
+
+    @property
+    def stride(self) -> int:
+        return self.num_envs * self.rollout_length
+
+    def check(self, steps: int) -> None:
+        # By arithmetic first: the shapes of an absurd rollout cannot even be traced.
+        mesh, frame = self._lanes.sharding.mesh, 2 * math.prod(self._spaces.observation.shape) + 8
+        size = self._lanes.width * self.stride * frame / mesh.size
+        memory.require(size, "A rollout", self.to_fit, mesh)
+        super().check(steps)
+
+    def advance(self, state: State, steps: int) -> tuple[State, Metrics]:
+        if isinstance(vector := self._collector.vector, HostVector):
+            saved, episodes = (
+                [own["host"] for own in state.records["seeds"]],
+                state.arrays["episodes"],
+            )
+            episodes = episodes._replace(position=vector.catch_up(saved, episodes.position))
+            state = state._replace(arrays=state.arrays | {"episodes": episodes})
+        return super().advance(state, steps)
+
+    def _stride(self, arrays: Arrays, turn: Turn) -> tuple[Arrays, Totals]:
+        key, acting, learning = jax.random.split(arrays["key"], 3)
+        episodes, rollout, scores = self._collector.at(turn.step).rollout(
+            arrays["episodes"],
+            self._explore(arrays, turn.step),
+            acting,
+            turn.lane,
+            self.rollout_length,
+        )
+        arrays, totals = self._learn(arrays, rollout, learning, turn)
+        return arrays | {"key": key, "episodes": episodes}, totals | scores
+
+    def _tally(self, seeds: Sequence[Any], totals: Totals) -> tuple[list[Any], Metrics]:
+        vector = self._collector.vector
+        hosts = vector.snapshot() if isinstance(vector, HostVector) else [None] * self.seeds
+        ended = totals["return"][1] if totals else np.zeros(self.seeds)
+        seeds = [
+            own | {"episodes": own.get("episodes", 0) + int(more), "host": host}
+            for own, more, host in zip(seeds, ended, hosts, strict=True)
+        ]
+        return seeds, {"train/episodes": np.array([own["episodes"] for own in seeds])}
+
+    def _more_arrays(self, key: jax.Array, lane: jax.Array) -> Arrays:
+        return {"episodes": self._collector.at(jnp.zeros(())).start(key, lane)}
+
+    def _explore(self, arrays: Arrays, step: jax.Array) -> Act:
+        return self._act(arrays, step, explore=True)
+
+    def _blank_rollout(self) -> Transition:
+        return self._blank(self.rollout_length, self.num_envs)
+
+    @functools.cached_property
+    def _collector(self) -> Collector:
+        return self._collector_of(self.num_envs)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class OnPolicy(Online):
     """The agent updates once on each rollout of `num_envs` by `rollout_length` steps."""
 
     num_envs: Count = 8
     rollout_length: Count = 128
 
     def _learn(
-        self, arrays: Arrays, rollout: Rollout, key: jax.Array, step: jax.Array, number: jax.Array
+        self, arrays: Arrays, rollout: Rollout, key: jax.Array, turn: Turn
     ) -> tuple[Arrays, Totals]:
         if self._agent.window is not None:
             raise UserError(f"{self.agent.name} learns from replay. Start from its own config.")
@@ -40,19 +123,24 @@ class OnPolicy(ControlExperiment):
         # Observations stay as the agent saw them, so that its first ratios are exactly 1.
         seen = self._normalisers.transitions(old, rollout.steps)
         seen = seen._replace(reward=self._normalisers.reward(new, rollout.steps.reward))
-        data = Rollout(seen, rollout.memory)
-        agent, metrics = self._agent.update(arrays["agent"], data, key, Clock(step, number))
+        data, clock = Rollout(seen, rollout.memory), Clock(turn.step, turn.number)
+        agent, metrics = self._agent.update(arrays["agent"], data, key, clock)
         return arrays | {"agent": agent, "normalisers": new}, counted(metrics)
+
+    @property
+    def _batch(self) -> int:
+        return self.num_envs
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class OffPolicy(ControlExperiment):
-    """After each rollout, the agent makes `updates` updates on new samples from replay."""
+class Replaying(Online):
+    """Keeps its rollouts in replay."""
 
     replay: ReplayPart = replay.uniform
     batch_size: Count = 256
     updates: Count = 1
     warmup: Natural = 1000
+    random_warmup: bool = True
 
     to_fit: ClassVar[str] = (
         "lower config.batch_size, config.replay.capacity, config.num_envs or config.seeds"
@@ -63,10 +151,14 @@ class OffPolicy(ControlExperiment):
         if 0 < steps < self.warmup:
             logger.warning("config.steps ends within config.warmup, so nothing will be learned.")
 
-    def _more_arrays(self, rollout: Transition) -> Arrays:
-        if self._agent.window is None:
-            raise UserError(f"{self.agent.name} is on-policy. Start from its own config.")
-        return {"replay": self._replay.init(rollout)}
+    def _stride(self, arrays: Arrays, turn: Turn) -> tuple[Arrays, Totals]:
+        arrays, totals = super()._stride(arrays, turn)
+        return arrays, totals | counted(self._replay.metrics(arrays["replay"]))
+
+    def _more_arrays(self, key: jax.Array, lane: jax.Array) -> Arrays:
+        return super()._more_arrays(key, lane) | {
+            "replay": self._replay.init(self._blank_rollout())
+        }
 
     def _explore(self, arrays: Arrays, step: jax.Array) -> Act:
         trained = super()._explore(arrays, step)
@@ -78,32 +170,62 @@ class OffPolicy(ControlExperiment):
                 lambda: trained(memory, observation, key),
             )
 
-        return act
+        return act if self.random_warmup else trained
 
-    def _learn(
-        self, arrays: Arrays, rollout: Rollout, key: jax.Array, step: jax.Array, number: jax.Array
-    ) -> tuple[Arrays, Totals]:
-        statistics = self._normalisers.update(arrays["normalisers"], rollout.steps)
+    def _keep(self, arrays: Arrays, rollout: Rollout, key: jax.Array) -> Arrays:
         # Each device keeps all of replay, so that sampling crosses no link.
-        filled = self._replay.add(arrays["replay"], sharding.constrain(rollout.steps))
+        steps, key = sharding.constrain(rollout.steps), jax.random.fold_in(key, 2**32 - 1)
+        return arrays | {
+            "normalisers": self._normalisers.update(arrays["normalisers"], rollout.steps),
+            "replay": self._replay.add(arrays["replay"], steps, key),
+        }
+
+    def _once_warm(self, count: int, turn: Turn) -> jax.Array:
+        return jnp.where(turn.step + self.stride >= float(self.warmup), count, 0)
+
+    def _draw(self, replay: Any, buffer: Any, key: jax.Array, batch: int, step: Any) -> Sequences:
+        """For the agent."""
+        sample = replay.sample(buffer, key, batch, self._window(), step)
+        discount = self._agent.return_discount
+        return sample if discount is None else replay.with_returns(buffer, sample, discount)
+
+    def _rehearse(
+        self,
+        arrays: Arrays,
+        source: tuple[str, Any],
+        others: tuple[int, Callable[[jax.Array], Sequences]],
+        key: jax.Array,
+        clock: Clock,
+        count: Any,
+    ) -> tuple[Arrays, Totals]:
+        """`count` updates from `source`, a buffer's name and its replay.
+
+        `others` is how much of each batch comes from elsewhere, and gives that for each update.
+        """
+        (name, replay), own = source, self.batch_size - others[0]
 
         def update(carry: Any, index: jax.Array) -> tuple[Any, Totals]:
-            agent, buffer = carry[0], filled._replace(priorities=carry[1])
+            agent, buffer = carry[0], arrays[name]._replace(priorities=carry[1])
             drawing, updating = jax.random.split(jax.random.fold_in(key, index))
-            sample = self._replay.sample(buffer, drawing, self.batch_size, self._agent.window, step)
+            pieces = [self._draw(replay, buffer, drawing, own, clock.step)] if own else []
+            pieces += [others[1](index)] if others[0] else []
+            sample = jax.tree.map(lambda *each: jnp.concatenate(each), *pieces)
             sample = sharding.constrain(sample, sharding.DATA)
-            sample = sample._replace(steps=self._normalisers.transitions(statistics, sample.steps))
-            clock = Clock(step, number * self.updates + index)
-            agent, metrics = self._agent.update(agent, sample, updating, clock)
-            if "td_error" not in metrics and jax.tree.leaves(buffer.priorities):
-                raise UserError(f"For prioritised replay, {self.agent.name} must log `td_error`.")
-            buffer = self._replay.observe(buffer, sample.start, metrics.get("td_error"))
+            sample = self._normalisers.sequences(arrays["normalisers"], sample)
+            now = clock._replace(update=clock.update * self.updates + index)
+            agent, metrics = self._agent.update(agent, sample, updating, now)
+            if own and jax.tree.leaves(buffer.priorities):
+                if "td_error" not in metrics:
+                    raise UserError(
+                        f"For prioritised replay, {self.agent.name} must log `td_error`."
+                    )
+                buffer = replay.observe(buffer, sample.start[:own], metrics["td_error"][:own])
             return (agent, buffer.priorities), counted(metrics)
 
-        count = jnp.where(step + self.stride >= float(self.warmup), self.updates, 0)
-        (agent, priorities), totals = repeat(count, update, (arrays["agent"], filled.priorities))
-        buffer = filled._replace(priorities=priorities)
-        return arrays | {"agent": agent, "replay": buffer, "normalisers": statistics}, totals
+        (agent, priorities), totals = repeat(
+            count, update, (arrays["agent"], arrays[name].priorities)
+        )
+        return arrays | {"agent": agent, name: arrays[name]._replace(priorities=priorities)}, totals
 
     @property
     def _batch(self) -> int:
@@ -112,3 +234,31 @@ class OffPolicy(ControlExperiment):
     @functools.cached_property
     def _replay(self) -> Any:
         return self.replay(self.num_envs)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class OffPolicy(Replaying):
+    """After each rollout, the agent makes `updates` updates on new samples from replay."""
+
+    dataset: datasets.DatasetPart | None = None
+    dataset_share: Fraction = 0.5
+    stream: bool | None = None
+
+    def _more_arrays(self, key: jax.Array, lane: jax.Array) -> Arrays:
+        self._window()
+        return super()._more_arrays(key, lane)
+
+    def _learn(
+        self, arrays: Arrays, rollout: Rollout, key: jax.Array, turn: Turn
+    ) -> tuple[Arrays, Totals]:
+        stored = self._feed.batch if self._feed else 0, turn.stored
+        clock, count = Clock(turn.step, turn.number), self._once_warm(self.updates, turn)
+        kept = self._keep(arrays, rollout, key)
+        return self._rehearse(kept, ("replay", self._replay), stored, key, clock, count)
+
+    @functools.cached_property
+    def _feed(self) -> Feed | None:
+        if not (self.dataset and self.dataset_share):
+            return None
+        batch = max(round(self.dataset_share * self.batch_size), 1)
+        return self._feed_of(self.dataset, self.updates, batch, self.stream)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxrl.errors import UserError
 
 # Numbers, or `[seeds]` NumPy arrays of them, go to `metrics.jsonl`. A list of JSON objects under
-# the key `name` goes to `name.jsonl`, and a dict of arrays to `name/STEP.npz`.
+# the key `name` goes to `name.jsonl`, and a dict of arrays, or `[seeds]` such, to `name/STEP.npz`.
 Metrics = dict[str, Any]
 
 
@@ -126,6 +126,12 @@ class Experiment(abc.ABC):
 
     def film(self, state: State, key: jax.Array, path: Path) -> None:
         raise UserError("Only control runs have videos. This one's samples are in samples.jsonl.")
+
+    def weights(self, state: State) -> dict[str, Any]:
+        raise UserError("Only a control run can start another.")
+
+    def record(self, state: State, key: jax.Array, episodes: int, path: Path) -> None:
+        raise UserError("Only control runs have episodes to collect.")
 
     def fingerprint(self, *, weights_only: bool = False) -> dict[str, str]:
         """Hashes of what the run reads but does not save: frozen weights, and data."""

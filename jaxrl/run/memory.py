@@ -30,15 +30,20 @@ def of_host() -> int:
     return min(limits)
 
 
+def of_device(mesh: Any) -> float:
+    """The bytes that each device of `mesh` can hold. Those of a CPU share the host's."""
+    if (device := mesh.local_devices[0]).platform == "cpu":
+        return of_host() / len(mesh.local_devices)
+    return (device.memory_stats() or {}).get("bytes_limit", math.inf)
+
+
 def require(size: float, what: str, remedy: str, mesh: Any = None) -> None:
     """`size` is in bytes: on each device of `mesh`, or else on the host."""
-    limit, place = of_host(), "this machine"
-    if mesh is not None:
-        device = mesh.local_devices[0]
-        if device.platform == "cpu":
-            size *= len(mesh.local_devices)
-        else:
-            limit, place = (device.memory_stats() or {}).get("bytes_limit", math.inf), "a device"
+    if mesh is not None and mesh.local_devices[0].platform != "cpu":
+        limit, place = of_device(mesh), "a device"
+    else:
+        size *= 1 if mesh is None else len(mesh.local_devices)
+        limit, place = of_host(), "this machine"
     if size > limit:
         raise UserError(
             f"{what} would need {size / 2**30:,.1f} GiB, and {place} has {limit / 2**30:,.1f}. "
@@ -65,7 +70,7 @@ class Guard:
         self._what, self._remedy, self._mesh = what, remedy, mesh
         self._passed: set[tuple[Any, ...]] = set()
 
-    def __call__(self, fn: Any, *arguments: Any) -> Any:
+    def __call__(self, fn: Any, *arguments: Any, wait: bool = True) -> Any:
         import jax
 
         shapes = tuple(getattr(leaf, "shape", None) for leaf in jax.tree.leaves(arguments))
@@ -77,7 +82,7 @@ class Guard:
                     size = held + needs.output_size_in_bytes + needs.temp_size_in_bytes
                     require(size, self._what, self._remedy, self._mesh)
                 self._passed.add(shapes)
-            return jax.block_until_ready(fn(*arguments))
+            return jax.block_until_ready(fn(*arguments)) if wait else fn(*arguments)
 
 
 @contextlib.contextmanager

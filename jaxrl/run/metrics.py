@@ -15,7 +15,7 @@ from jaxrl.run import files
 
 def numbers(metrics: Mapping[str, Any]) -> dict[str, float | None]:
     """The scalar metrics as JSON values, with `None` for any that is not finite."""
-    scalars = {k: v for k, v in metrics.items() if not isinstance(v, list | dict)}
+    scalars = {k: v for k, v in mean_over_seeds(metrics).items() if not isinstance(v, list | dict)}
     plain = {k: np.asarray(v).item() for k, v in scalars.items()}
     return {k: v if math.isfinite(v) else None for k, v in plain.items()}
 
@@ -24,6 +24,8 @@ def mean_over_seeds(metrics: Mapping[str, Any]) -> dict[str, Any]:
     """Leaves out seeds that have no value in training, such as those with no finished episode."""
 
     def mean(name: str, values: np.ndarray) -> Any:
+        if values.dtype == object:  # a dict of arrays from each seed, which has no mean
+            return values[0]
         known = values if name.startswith("eval/") else values[~np.isnan(values)]
         return known.item() if known.size == 1 else known.mean() if known.size else math.nan
 

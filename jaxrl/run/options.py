@@ -187,7 +187,9 @@ class Checker:
 
     def _part(self, value: Any, slot: Slot, where: str) -> Any:
         if isinstance(value, ConfigDict) and "experiment" in value and slot.after_stage:
-            return self.check_stage(value, slot, where)
+            unset = [name for name in slot.inherits if name in value and value[name] is None]
+            inherited = {name: self.top.get(slot.inherits[name]) for name in unset}
+            return self.check_stage(parts.node(dict(value.items()) | inherited), slot, where)
         if not isinstance(value, ConfigDict) or "part" not in value:
             raise UserError(f"{where} must be a part, such as part(function, option=1).")
         options = dict(value.items())

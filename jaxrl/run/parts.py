@@ -28,7 +28,8 @@ class Slot:
       combine: makes one part of a list of them.
       after_stage: makes a part of a finished stage's export folder and that stage's config.
       annotations: for options of third-party functions, in place of their own.
-      inherits: options that, unless set, take the value of a top-level key of the config.
+      inherits: options, of a part or a stage, that unless set take a top-level key's value.
+      for_training: whether a trained run can be read without what stands in it.
     """
 
     module: str | None = None
@@ -41,6 +42,7 @@ class Slot:
     after_stage: Callable[[str, Any], "Part"] | None = None
     annotations: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     inherits: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    for_training: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -112,6 +112,30 @@ class Run:
         hosts.gather(None)
         return target
 
+    def collect(
+        self,
+        out: str | os.PathLike[str],
+        *,
+        episodes: int,
+        step: int | None = None,
+        overrides: Mapping[str, str] | None = None,
+    ) -> Path:
+        """Records a control policy's episodes, as `jaxrl.data.write_episodes` writes them.
+
+        It plays as in `evaluate`, from other starts: `{"eval_greedy": "false"}` explores.
+        """
+        from jaxrl.run.experiment import keys
+
+        if episodes < 1:
+            raise UserError(f"Collect one episode or more, not {episodes}.")
+        with self._restored(step, overrides or {}) as (experiment, state, _, seed):
+            experiment.record(state, keys(seed).evaluate, episodes, target := files.locate(out))
+        return target
+
+    def _weights(self) -> dict[str, np.ndarray]:
+        with self._restored(None, {}) as (experiment, state, _, _):
+            return experiment.weights(state)
+
     @contextlib.contextmanager
     def _restored(
         self, step: int | None, overrides: Mapping[str, str]

@@ -28,30 +28,41 @@ logger = logging.getLogger(__name__)
 Train = Callable[[Config, Path, str], "Run"]
 
 
-def build(config: Config, folder: Path, train: Train | None = None) -> "Experiment":
-    """The experiment of the run in `folder`. `train` runs any stage that is not yet finished."""
+def build(
+    config: Config, folder: Path, train: Train | None = None, home: Path | None = None
+) -> "Experiment":
+    """The experiment of the run in `folder`. `train` runs any unfinished stage, under `home`."""
 
     def fill(stage: Config, path: str) -> Part:
+        assert stage.slot and stage.slot.after_stage
+        if stage.seeds > 1:
+            raise UserError(f"config.{path} is a stage, which has one seed, not {stage.seeds}.")
         copy = folder / layout.STAGES / path
+        unread = stage.slot.after_stage(str(copy), stage)  # which refuses an unfit stage early
+        if stage.slot.for_training and not train:
+            return unread
         # Until a step is saved, any copy may be cut short, or an abandoned config's.
         if train and hosts.lead(lambda: not (layout.has_trained(folder) and copy.exists())):
-            export = _finish(stage, path, train, folder)
+            export = _finish(stage, path, train, home or _home(folder))
             hosts.lead(_replace, export, copy)
         if not copy.exists():
             raise UserError(f"{copy} is missing. It holds the {path} that the run began with.")
-        assert stage.slot and stage.slot.after_stage
         return stage.slot.after_stage(str(files.on_disk(copy)), stage)
 
     return map_stages(config.experiment, fill)()
 
 
-def _finish(stage: Config, name: str, train: Train, run: Path) -> Path:
+def _home(run: Path) -> Path:
+    """Hosts share no cache, and a machine that writes to a bucket may not be there for long."""
+    apart = hosts.count() > 1 or files.is_remote(run)
+    return (run if apart else cache_folder()) / layout.STAGES
+
+
+def _finish(stage: Config, name: str, train: Train, home: Path) -> Path:
     """Trains a stage, unless its export is in the leader's cache already, and returns that."""
-    root = cache_folder() / "stages"
+    root = cache_folder() / layout.STAGES
     root.mkdir(parents=True, exist_ok=True)
-    # Hosts share no cache, and a machine that writes to a bucket may not be there for long.
-    home = run / layout.STAGES if hosts.count() > 1 or files.is_remote(run) else root
-    with contextlib.closing(build(stage, scratch := _scratch(home), train)) as experiment:
+    with contextlib.closing(build(stage, scratch := _scratch(home), train, home)) as experiment:
         identity = [jaxrl.__version__, saved_config.describe(stage)[0], experiment.fingerprint()]
     hosts.lead(files.remove, scratch)
     digest = hosts.lead(

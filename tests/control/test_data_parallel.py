@@ -5,6 +5,7 @@ import pytest
 
 import jaxrl
 from jaxrl import UserError, part
+from jaxrl.control import demonstrations
 from jaxrl.control.experiment import ControlExperiment
 from jaxrl.run import planning
 from jaxrl.run.config import check
@@ -19,6 +20,8 @@ def two_devices(monkeypatch):
 def config_of(name, **changes):
     config = jaxrl.load_config(f"control/{name}:smoke")
     config.agent.optimizer = part(optax.sgd, learning_rate=0.1)  # whose step shows the gradient
+    if "model" in config.agent:
+        config.agent.model.optimizer = config.agent.optimizer
     config.update(changes)
     return config
 
@@ -29,6 +32,8 @@ def config_of(name, **changes):
         ("ppo", 8, {}),
         pytest.param("ppo", 4, {"seeds": 2}, marks=pytest.mark.slow),
         pytest.param("dqn", 2, {"warmup": 0, "updates": 2}, marks=pytest.mark.slow),
+        pytest.param("dreamer", 4, {"warmup": 0, "rollout_length": 8}, marks=pytest.mark.slow),
+        pytest.param("iql", 4, {"dataset": part(demonstrations.played)}, marks=pytest.mark.slow),
     ],
 )
 def test_a_step_gives_one_devices_losses_and_gradients(name, data, changes):

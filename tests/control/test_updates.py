@@ -10,7 +10,7 @@ import scipy.special
 import scipy.stats
 
 from jaxrl import part
-from jaxrl.control import agents, critics, minibatching, targets
+from jaxrl.control import agents, critics, losses, minibatching, targets
 from jaxrl.control.agent import Clock, Rollout
 from jaxrl.data.replay import Sequences
 from jaxrl.data.transitions import Transition
@@ -234,3 +234,72 @@ def test_agents_work_as_plain_functions_with_their_defaults():
     spaces = Spaces(Box(-9, 9, (3,)), Box(-1, 1, (2,)))
     for agent in (agents.ppo(spaces), agents.sac(spaces), agents.td3(spaces)):
         assert jax.tree.leaves(jax.eval_shape(agent.init, KEY))
+
+
+@seeds
+def test_td3_bc(seed):
+    rng = np.random.default_rng(seed)
+    agent = build(agents.td3, Box(-1, 1, (2,)), critic=critic(), actor_loss=losses.near_data)
+    old, (data, t) = scrambled(agent.init(KEY), rng), sample(rng, rng.uniform(-1, 1, (8, 2)))
+    new, _ = agent.update(old, data, KEY, CLOCK)
+    action = np.tanh(linear(old.actor.online.weights, t.observation))
+    q = linear(new.critic.online.weights, t.observation, action)[0]
+    slope = np.asarray(new.critic.online.weights["head"]["params"]["kernel"])[0, 3:, 0]
+    ascent = (2.5 * slope / np.abs(q).mean() - (action - t.action)) * (1 - action**2)
+    moved = bias(new.actor.online.weights) - bias(old.actor.online.weights)
+    np.testing.assert_allclose(moved, ascent.mean(0), atol=1e-5)
+
+
+@seeds
+def test_iql(seed):
+    rng = np.random.default_rng(seed)
+    agent = build(agents.iql, Discrete(3), critic=critic(), max_weight=2.0)
+    old, (data, t) = scrambled(agent.init(KEY), rng), sample(rng, rng.integers(0, 3, 8))
+    new, metrics = agent.update(old, data, KEY, CLOCK)
+    action = np.eye(3)[t.action]
+    q = linear(old.critic.target, t.observation, action)[..., 0].min(0)
+    gap = q - linear(old.value.weights, t.observation)[:, 0]
+    moved = bias(new.value.weights) - bias(old.value.weights)
+    np.testing.assert_allclose(moved, 2 * (abs(0.7 - (gap < 0)) * gap) @ data.weight / 8, atol=1e-5)
+    now, onward = (linear(new.value.weights, x)[:, 0] for x in (t.observation, t.next_observation))
+    weight = np.minimum(np.exp(3 * (q - now)), 2) * data.weight
+    chances = scipy.special.softmax(linear(old.actor.weights, t.observation), axis=1)
+    moved = bias(new.actor.weights) - bias(old.actor.weights)
+    np.testing.assert_allclose(moved, weight @ (action - chances) / 8, atol=1e-5)
+    values = linear(old.critic.online.weights, t.observation, action)[..., 0]
+    error = values - t.reward - 0.99 * ~t.terminated * onward
+    np.testing.assert_allclose(metrics["critic_loss"], error**2, atol=1e-4)
+
+
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_cql(calibrated):
+    rng, keys = np.random.default_rng(0), jax.random.split(KEY, 5)
+    settings = {"samples": 4, "calibrated": calibrated, "target_gap": 0.8, "conservatism": 2.0}
+    agent = build(agents.cql, Box(-1, 1, (2,)), critic=critic(), **settings)
+    old, (data, t) = scrambled(agent.init(KEY), rng), sample(rng, rng.uniform(-1, 1, (8, 2)))
+    data = data._replace(return_to_go=rng.normal(size=8))
+    new, metrics = agent.update(old, data, KEY, CLOCK)
+
+    def drawn(observation, key):
+        mean, log_std = np.split(linear(old.actor.weights, observation.repeat(4, 0)), 2, axis=1)
+        std = np.exp(log_std.clip(-20, 2))
+        raw = mean + std * np.asarray(jax.random.normal(key, mean.shape))
+        density = scipy.stats.norm.logpdf(raw, mean, std) + 2 * np.log(np.cosh(raw))
+        return np.tanh(raw), density.sum(1)
+
+    def q(weights, observation, action):
+        return linear(weights, observation.repeat(len(action) // 8, 0), action)[..., 0]
+
+    online, later = old.critic.online.weights, drawn(t.next_observation, keys[1])
+    floor = data.return_to_go.repeat(4) if calibrated else -np.inf
+    terms = [q(online, t.observation, Box(-1, 1, (2,)).sample(keys[2], 32)) + 2 * np.log(2)]
+    for action, density in (drawn(t.observation, keys[0]), later):
+        terms.append(np.maximum(q(online, t.observation, action), floor) - density)
+    stored = q(online, t.observation, t.action)
+    gap = scipy.special.logsumexp(np.reshape(terms, (3, 2, 8, 4)), axis=(0, 3)) - stored
+    np.testing.assert_allclose(metrics["gap"], gap, atol=2e-4)
+    onward = q(old.critic.target, t.next_observation, later[0]).min(0).reshape(8, 4).max(1)
+    error = stored - t.reward - 0.99 * ~t.terminated * onward
+    np.testing.assert_allclose(metrics["critic_loss"], error**2, atol=1e-4)
+    rise = np.exp(old.multiplier.weights) * (gap.mean() - 0.8)
+    np.testing.assert_allclose(new.multiplier.weights - old.multiplier.weights, rise, atol=1e-4)

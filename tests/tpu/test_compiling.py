@@ -89,7 +89,9 @@ def test_whole_steps_compile_for_v5e_too(cli):
     assert plan["programs"]["update"]["collectives"]["all-gather"]
 
 
-@pytest.mark.parametrize(("name", "on"), list(zip(["ppo", "sac", "dqn"], CHIPS, strict=True)))
+@pytest.mark.parametrize(
+    ("name", "on"), [*zip(["ppo", "sac", "dqn"], CHIPS, strict=True), ("dreamer:size1m", "v5e-4")]
+)
 def test_control_compiles(cli, name, on):
     plan = planned(cli, f"control/{name}", "--on", on, "--config.mesh.data=2", "--config.seeds=2")
     assert plan["fits"] and plan["programs"]["advance"]["mesh"] == {"seed": 2, "data": 2}

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl.control import critics
+from jaxrl.control import critics, losses
 from jaxrl.control.agent import Agent, Clock, require_actions
 from jaxrl.data.replay import Sequences
 from jaxrl.envs.spaces import Spaces
@@ -26,6 +26,7 @@ def td3(
     torso: torsos.Torso = critics.WIDE,
     critic: critics.CriticPart = critics.ensemble,
     optimizer: Optimizer = critics.ADAM,
+    actor_loss: losses.ActorLoss = losses.highest_value,
     target_rate: Fraction = 0.005,
     actor_every: Count = 2,
     noise: Coefficient = 0.1,
@@ -56,25 +57,25 @@ def td3(
 
     def update(state: _State, sample: Sequences, key: jax.Array, clock: Clock) -> Any:
         keys, observation = jax.random.split(key), sample.steps.observation[:, 0]
-
-        def ahead(observation: jax.Array) -> tuple[jax.Array, float]:
-            action = policy(state.actor.target, observation)
-            jitter = target_noise * jax.random.normal(keys[0], action.shape)
-            action += jnp.clip(jitter, -target_noise_clip, target_noise_clip)
-            return jnp.clip(action, -1, 1), 0.0
+        reached = judge.returns(sample).next_observation
+        action = policy(state.actor.target, reached)
+        jitter = target_noise * jax.random.normal(keys[0], action.shape)
+        action = jnp.clip(action + jnp.clip(jitter, -target_noise_clip, target_noise_clip), -1, 1)
 
         def improve(old: _State) -> _State:
             first = jax.tree.map(lambda stack: stack[:1], old.critic.online.weights)
 
             def loss(weights: Any) -> tuple[jax.Array, None]:
-                return -judge.values(first, observation, policy(weights, observation)).mean(), None
+                q = judge.values(first, observation, own := policy(weights, observation))[0]
+                return actor_loss(q, own, sample.steps.action[:, 0]).mean(), None
 
             actor = old.actor._replace(
                 online=descent.minimise(old.actor.online, loss, clock.step)[0]
             )
             return _State(actor.track(target_rate), old.critic.track(target_rate))
 
-        fitted, metrics = judge.update(state.critic, sample, ahead, keys[1], clock.step)
+        onward = judge.lowest(state.critic, reached, action, keys[1])
+        fitted, metrics = judge.fit(state.critic, sample, onward, clock.step)
         return clock.every(actor_every, improve, _State(state.actor, fitted)), metrics
 
     return Agent(init=init, act=act, update=update, window=judge.returns.window)
