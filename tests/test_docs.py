@@ -25,16 +25,21 @@ def test_the_reference_lists_exactly_the_public_names():
 
     rows = re.findall(r"^\| `(.+?)` \| (.+) \|$", page("docs/reference.md"), re.M)
     listed = {module: set(re.findall(r"`(\w+)`", names)) for module, names in rows}
-    assert listed == public(jaxrl)
+    assert listed == {module: names for module, names in public(jaxrl).items() if names}
 
 
 def test_every_config_key_is_documented():
-    text = "".join(page(f"docs/{name}.md") for name in ("language", "control", "configs"))
+    text = "".join(
+        page(f"docs/{name}.md")
+        for name in ("language", "control", "offline", "world_models", "configs")
+    )
     owners = (
         Settings,
         jaxrl.language.Reinforcement,
         jaxrl.language.Supervised,
         jaxrl.control.OffPolicy,
+        jaxrl.control.Offline,
+        jaxrl.control.Dyna,
     )
     keys = {field.name for owner in owners for field in dataclasses.fields(owner)}
     assert not {key for key in keys if f"`{key}`" not in text}
@@ -48,6 +53,8 @@ def test_every_config_key_is_documented():
         "docs/language.md",
         "docs/control.md",
         "docs/environments.md",
+        "docs/offline.md",
+        "docs/world_models.md",
         "docs/reference.md",
     ],
 )
