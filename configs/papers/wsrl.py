@@ -6,20 +6,19 @@ from ml_collections import ConfigDict
 
 from jaxrl import Claim, control, envs, part
 from jaxrl.configs.papers import _offline
-from jaxrl.control import agents, normalisers
+from jaxrl.control import agents
 
 WARMUP, LEARNING = 2000, 500  # steps
 
 
 def get_config(scale: str = "laptop") -> ConfigDict:
-    shared = {"normalise": [part(normalisers.rescaled_rewards, scale=0.1)]}
     networks = functools.partial(_offline.networks, layer_norm=True, size=10, subset=2)
-    dataset = _offline.swings(scale, 100, 0.2)
-    offline = part(agents.cql, calibrated=True, samples=2, **networks())
+    dataset = _offline.swings(scale, 100, 0.7)
+    offline = part(agents.cql, calibrated=True, conservatism=1.0, samples=2, **networks())
     online = part(agents.sac, entropy_in_value=False, actor_every=4, **networks())
     online.optimizer.learning_rate = 3e-4
     start = _offline.get_config(
-        scale, env=None, dataset=dataset, agent=offline, steps=5000, seeds=1, **shared
+        scale, env=None, dataset=dataset, agent=offline, steps=6000, seeds=1
     )
     return _offline.get_config(
         scale,
@@ -33,7 +32,6 @@ def get_config(scale: str = "laptop") -> ConfigDict:
         steps=WARMUP + LEARNING,
         log_every=50,
         eval_every=50,
-        **shared,
     )
 
 
