@@ -18,7 +18,7 @@ def get_config(scale: str = "laptop") -> ConfigDict:
     online = part(agents.sac, entropy_in_value=False, actor_every=4, **networks())
     online.optimizer.learning_rate = 3e-4
     start = _offline.get_config(
-        scale, env=None, dataset=dataset, agent=offline, steps=6000, seeds=1
+        scale, env=None, dataset=dataset, agent=offline, steps=15_000, seeds=1
     )
     return _offline.get_config(
         scale,
