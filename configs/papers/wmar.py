@@ -37,6 +37,6 @@ def get_claim(scale: str = "laptop") -> Claim:
         arms={"WMAR": get_config(scale), "queue": queue},
         metric="eval/task_0/return",
         higher="WMAR",
-        seeds=3 if scale == "laptop" else 1,
+        seeds=5 if scale == "laptop" else 1,  # three that all score alike can give no verdict
         mechanism="train/long_remembered",
     )
