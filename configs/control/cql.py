@@ -11,7 +11,7 @@ from jaxrl.models import torsos
 
 
 def get_config(scale: str = "laptop") -> ConfigDict:
-    """`paper` has the authors' networks, rates and samples, and takes 20 times as long a step."""
+    """`paper` has the authors' networks, rates and samples, and is much slower."""
     check_scale(scale, "laptop", "smoke", "paper")
     config = iql.get_config("smoke" if scale == "smoke" else "laptop")
     config.agent = part(agents.cql)
