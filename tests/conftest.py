@@ -1,4 +1,7 @@
+import gc
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -20,6 +23,15 @@ def cache(tmp_path_factory):
         (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
     )
     keep_compiled_programs()
+
+
+@pytest.fixture(autouse=True)
+def room_to_compile():
+    """Each compiled program maps some memory, and XLA aborts at Linux's limit of 65,530 maps."""
+    maps = Path("/proc/self/maps")
+    if "jax" in sys.modules and maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        sys.modules["jax"].clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

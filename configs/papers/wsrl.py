@@ -46,4 +46,5 @@ def get_claim(scale: str = "laptop") -> Claim:
         metric="eval/return",
         higher="WSRL",
         seeds=_offline.SEEDS[scale],
+        mechanism="train/critic_loss",
     )

@@ -246,7 +246,7 @@ def test_counts_stay_exact_past_32_bits(tmp_path):
     config = toy_envs.config("dqn", toy_envs.counter, {"epsilon": seen}, steps=100, log_every=100)
     jaxrl.train(config, tmp_path)
     store = Store(tmp_path, check(config).experiment(), lambda: None)
-    records = {"step": start, "seeds": [{"episodes": 2**31, "host": None}]}
+    records = {"step": start, "seeds": [{"episodes": 2**31, "host": None, "stream": 0}]}
     store.save(start, store.restore(limit=100)[1]._replace(records=records), keep=1)
     config.update(steps=start + 300, eval_every=0, checkpoint_every=0)
     *_, before, last = jaxrl.train(config, tmp_path).metrics
@@ -262,8 +262,8 @@ def test_counts_stay_exact_past_32_bits(tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("dqn --config.env=Pendulum-v1", "These fit: control/ppo, control/sac and control/td3"),
-        ("sac --config.env=CartPole-v1", "These fit: control/ppo and control/dqn"),
+        ("dqn --config.env=Pendulum-v1", "These fit: control/ppo, control/sac, control/td3 and"),
+        ("sac --config.env=CartPole-v1", "These fit: control/ppo, control/dqn and"),
         ("td3 --config.env=gymnasium:CartPole-v1", "TD3 needs continuous actions"),
         ("ppo --config.env=CartPole", "Did you mean"),
         ("ppo --config.env=Nothing-v3", "Gymnasium cannot make 'Nothing-v3'"),

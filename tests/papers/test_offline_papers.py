@@ -100,11 +100,11 @@ def test_the_half_routes_never_join_the_start_to_the_goal():
 
 def test_wsrl_warms_up_with_its_own_policy_and_learns_nothing_meanwhile():
     config = jaxrl.load_config("papers/wsrl:smoke")
-    config.start = None
+    config.update(start=None, normalise=[])
     made = check(config).experiment()
     arrays = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), made._shapes["agent"])
     arrays.actor.weights["head"]["params"]["bias"] = jnp.array([9.0, -9.0])
-    act = made._explore({"agent": arrays, "normalisers": {"rescaled_rewards": ()}}, 0.0)
+    act = made._explore({"agent": arrays, "normalisers": {}}, 0.0)
     np.testing.assert_allclose(act((), jnp.zeros((1, 3)), jax.random.key(0))[1], [[1]], atol=1e-3)
     turn = jaxrl.control.experiment.Turn(0, 0.0, 0, None)
     assert made._once_warm(4, turn) == 0 and made._once_warm(4, turn._replace(step=8.0)) == 4
