@@ -31,7 +31,7 @@ def test_every_language_config_traces_at_its_own_sizes(name):
         config.model = jaxrl.part(jaxrl.models.from_scratch)
     programs, outputs = traced(config)
     state = programs["update"].arguments[1]
-    assert outputs["evaluate"].tokens.shape[-1] == config.max_new_tokens
+    assert outputs["evaluate"][0].keys.shape[-2] == config.max_new_tokens
     types = [
         jax.tree.map(lambda x: (x.shape, x.dtype), s) for s in (outputs["update"].trainable, state)
     ]

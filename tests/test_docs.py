@@ -51,6 +51,7 @@ def test_every_config_key_is_documented():
     [
         "README.md",
         "docs/language.md",
+        "docs/agents.md",
         "docs/control.md",
         "docs/environments.md",
         "docs/offline.md",

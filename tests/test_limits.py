@@ -36,7 +36,7 @@ def test_control_that_cannot_fit_is_refused(tmp_path, changes, message):
     [
         ({"prompts": 10**9}, "4,000,000,000 sequences would need.*config.prompts"),
         ({"max_new_tokens": 10**9}, "config.max_new_tokens"),
-        ({"max_new_tokens": 5 * 10**5}, "Sampling would need.*config.sample_batch"),
+        ({"max_new_tokens": 5 * 10**5}, "Sampling's cache would need.*config.sample_batch"),
         (
             {"model": part(jaxrl.models.from_scratch, width=2**15, layers=80)},
             "The weights and the optimiser would need.*config.lora",

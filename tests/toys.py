@@ -55,6 +55,22 @@ def count_a(*, completion):
     return completion.split().count("a")
 
 
+class Echo:
+    """Answers with a word for each of the model's, and pays for each `a`. It has a memory."""
+
+    def __init__(self, turns=3):
+        self.turns = turns
+
+    def reset(self, seed):
+        self.heard = seed % 7
+        return f"{WORDS[self.heard]} c"
+
+    def step(self, message):
+        self.heard, self.turns = self.heard + len(message.split()) + 1, self.turns - 1
+        reply = " ".join([WORDS[self.heard % 7]] * (1 + self.heard % 3 * 5))
+        return reply, float(message.split().count("a")), not self.turns
+
+
 def config(**changes):
     made = jaxrl.new_config(
         jaxrl.language.Reinforcement,
@@ -102,6 +118,11 @@ def timeless(run):
         {k: v for k, v in line.items() if not k.startswith(("time/", "system/"))}
         for line in run.metrics
     ]
+
+
+def unpadded(metrics):
+    """Without those that say how the work was laid out."""
+    return {k: v for k, v in metrics.items() if not k.endswith(("padding", "decode_steps"))}
 
 
 def saved_arrays(run):

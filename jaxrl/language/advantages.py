@@ -13,7 +13,7 @@ from jaxrl.language.context import Context
 from jaxrl.ops import baselines, returns
 from jaxrl.run.parts import Fraction, Positive
 
-__all__ = ["group_relative", "leave_one_out", "reward_to_go", "whiten"]
+__all__ = ["group_relative", "leave_one_out", "reward_to_go", "turn_relative", "whiten"]
 
 
 def group_relative(
@@ -42,11 +42,30 @@ def leave_one_out(state: Any, batch: Batch, context: Context) -> tuple[Any, Batc
 def reward_to_go(
     state: Any, batch: Batch, context: Context, *, discount: Fraction = 1.0
 ) -> tuple[Any, Batch]:
-    """The discounted rewards from each token on, with `reward` paid at the last."""
-    is_last = np.arange(batch.mask.shape[1]) == batch.length[:, None] - 1
-    rewards = _token_rewards(batch) + is_last * np.nan_to_num(batch.reward)[:, None]
+    """The discounted rewards from each token on, each paid as the turn that earned it ends."""
     discounts = np.where(batch.mask, discount, 1.0)  # credit passes over tokens that carry no loss
-    return state, _on_tokens(batch, returns.reward_to_go(rewards, discounts))
+    return state, _on_tokens(batch, returns.reward_to_go(_as_paid(batch), discounts))
+
+
+def turn_relative(
+    state: Any,
+    batch: Batch,
+    context: Context,
+    *,
+    discount: Fraction = 1.0,
+    epsilon: Positive = 1e-6,
+) -> tuple[Any, Batch]:
+    """Standardises all of a group's turn rewards together, and sums them from each turn on."""
+    row, token = np.nonzero(batch.turn >= 0)
+    rewards = np.zeros((len(batch.group), batch.turn.max() + 1))
+    np.add.at(rewards, (row, batch.turn[row, token]), _as_paid(batch)[row, token])
+    real = (np.arange(rewards.shape[1]) < batch.turns[:, None]) & ~np.isnan(batch.reward)[:, None]
+    for own in (real & (batch.group == group)[:, None] for group in np.unique(batch.group)):
+        centred = rewards[own] - rewards[own].sum() / max(own.sum(), 1)
+        rewards[own] = centred / (np.sqrt((centred**2).sum() / max(own.sum() - 1, 1)) + epsilon)
+    for turn in reversed(range(rewards.shape[1] - 1)):
+        rewards[:, turn] += discount * rewards[:, turn + 1]
+    return state, _on_tokens(batch, np.take_along_axis(rewards, np.maximum(batch.turn, 0), axis=1))
 
 
 def whiten(
@@ -56,12 +75,22 @@ def whiten(
     return state, _on_tokens(batch, baselines.whiten(batch.advantage, _scored(batch), epsilon))
 
 
-for _relative in (group_relative, leave_one_out):
+for _relative in (group_relative, leave_one_out, turn_relative):
     _relative.min_group_size = 2  # type: ignore[attr-defined]
 
 
 def _token_rewards(batch: Batch) -> np.ndarray:
     return np.where(batch.mask, batch.get("token_reward", 0.0), 0.0)
+
+
+def _as_paid(batch: Batch) -> np.ndarray:
+    """`[sequence, token]`. What `reward` has beyond its turns' rewards goes to the last token."""
+    turn_reward = batch.get("turn_reward", np.zeros(batch.mask.shape, np.float32))
+    rest = np.nan_to_num(batch.reward) - turn_reward.sum(axis=1, dtype=np.float64)
+    # Rounding must not be left over, for standardising would make an advantage of it.
+    rest = np.where(abs(rest) > 3e-7 * abs(turn_reward).sum(axis=1), rest, 0).astype(np.float32)
+    is_last = np.arange(batch.mask.shape[1]) == batch.length[:, None] - 1
+    return _token_rewards(batch) + turn_reward + is_last * rest[:, None]
 
 
 def _returns(batch: Batch) -> np.ndarray:

@@ -1,59 +1,25 @@
 """What rollouts and transforms can do during a step."""
 
-import contextlib
-import dataclasses
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, SupportsFloat
+import copy
+from collections.abc import Mapping, Sequence
+from typing import SupportsFloat
 
 import jax
 import numpy as np
 
-from jaxrl.errors import UserError, suggest
+from jaxrl.errors import UserError
 from jaxrl.kernels import TokenStats
-from jaxrl.language.batch import Batch, new_batch, objects
-from jaxrl.language.encoder import Encoder
-from jaxrl.language.policy import Policy, Weights
-from jaxrl.language.sampler import Sampler
-from jaxrl.run import records
-from jaxrl.tasks.problems import Problem, Task
-from jaxrl.tasks.scoring import FAILURES, Failures, Sample, Scorer
-
-
-@dataclasses.dataclass(frozen=True)
-class Tools:
-    """The parts of an experiment that a context works with."""
-
-    encoder: Encoder
-    policy: Policy  # as it is scored
-    sampler: Sampler
-    rewards: Mapping[Scorer, float]  # and their weights
-    group_size: int
-    temperature: float
-    unscored: Failures = dataclasses.field(default_factory=Failures)
-
-
-@dataclasses.dataclass
-class Ledger:
-    """What a step has done so far, for the experiment to read afterwards."""
-
-    task: Task | None = None  # none in evaluation, whose results the task must not hear
-    task_state: Any = None
-    task_seed: int = 0
-    rewarded: list[Batch] = dataclasses.field(default_factory=list)
-    logged: dict[str, float] = dataclasses.field(default_factory=dict)
-    seconds: dict[str, float] = dataclasses.field(default_factory=dict)
-    episodes: int = 0
-    tokens: int = 0
-
-    def keep(self, task_state: Any) -> None:
-        self.task_state = records.as_saved(task_state, "The task's state")
-
-    @contextlib.contextmanager
-    def timing(self, phase: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[phase] = self.seconds.get(phase, 0) + time.perf_counter() - start
+from jaxrl.language import generation
+from jaxrl.language.batch import Batch
+from jaxrl.language.decoding import Settings
+from jaxrl.language.handover import Models
+from jaxrl.language.keeping import Proposal
+from jaxrl.language.ledger import Equipment, Ledger
+from jaxrl.language.slots import Slots
+from jaxrl.language.turns import Turns, unwritten
+from jaxrl.tasks.early_scores import EarlyScores, Known
+from jaxrl.tasks.problems import Problem
+from jaxrl.tasks.scoring import FAILURES, Sample
 
 
 class Context:
@@ -63,15 +29,17 @@ class Context:
       step: the steps finished so far.
       max_new_tokens: the budget of a completion.
       reward_names: in the config's order.
+      tokenizer: the model's.
     """
 
     def __init__(
-        self, tools: Tools, models: Mapping[str, Weights], key: jax.Array, step: int, ledger: Ledger
+        self, equipment: Equipment, models: Models, key: jax.Array, step: int, ledger: Ledger
     ) -> None:
         self.step = step
-        self.max_new_tokens = tools.sampler.max_new_tokens
-        self.reward_names = [scorer.name for scorer in tools.rewards]
-        self._tools, self._models, self._ledger = tools, models, ledger
+        self.max_new_tokens = equipment.sampler.max_new_tokens
+        self.reward_names = [scorer.name for scorer in equipment.rewards]
+        self.tokenizer = equipment.encoder.model.tokenizer
+        self._with, self._models, self._ledger = equipment, models, ledger
         self._sampler_key, self._key = jax.random.split(key)
 
     def key(self) -> jax.Array:
@@ -88,9 +56,12 @@ class Context:
         ledger = self._ledger
         assert ledger.task is not None
         with ledger.timing("task"):
-            task_state, problems = ledger.task.propose(ledger.task_state, count, ledger.task_seed)
-            ledger.keep(task_state)
-        return problems
+            before = ledger.task_state
+            after, problems = ledger.task.propose(copy.deepcopy(before), count, ledger.task_seed)
+            ledger.keep(after)
+        ledger.proposals += 1
+        proposal = Proposal((self.step, ledger.proposals), copy.deepcopy(before), problems)
+        return [proposal.marked(index) for index in range(len(problems))]
 
     def sample(
         self,
@@ -99,58 +70,90 @@ class Context:
         group_size: int | None = None,
         temperature: float | None = None,
         model: str = "policy",
+        reward: bool = False,
     ) -> Batch:
-        """A group of completions for each problem, with the config's settings unless given."""
-        tools, ledger = self._tools, self._ledger
+        """A group of whole episodes for each problem, with the config's settings unless given.
+
+        With `reward`, each is scored as soon as it ends, while the others are still being written.
+        """
+        batch = self.begin(problems, group_size=group_size)
+        return self.finish(batch, temperature=temperature, model=model, reward=reward)[0]
+
+    def begin(self, problems: Sequence[Problem], *, group_size: int | None = None) -> Batch:
+        """A group of empty sequences for each problem, for `finish`."""
         if not problems:
-            raise UserError("context.sample needs at least one problem.")
-        shape = (len(problems), group_size or tools.group_size)
-        episode = ledger.episodes + np.arange(shape[0] * shape[1]).reshape(shape)
+            raise UserError("Sampling needs at least one problem.")
+        ledger, size = self._ledger, group_size or self._with.group_size
         with ledger.timing("sample"):
-            prompts = [tools.encoder.prompt(problem) for problem in problems]
-            done = tools.sampler(
-                self._weights(model),
-                prompts,
-                episode,
-                self._sampler_key,
-                stop_ids=tools.encoder.model.tokenizer.stop_ids,
-                temperature=float(tools.temperature if temperature is None else temperature),
-                step=self.step,
-            )
-            texts = [
-                tools.encoder.model.tokenizer.decode(ids[:end])
-                for ids, end in zip(done.tokens.tolist(), done.length - done.stopped, strict=True)
-            ]
-        ledger.episodes += episode.size
-        ledger.tokens += int(done.length.sum())
-        return new_batch(problems, prompts, done.tokens, done.length).replace(
-            completion=objects(texts),
-            stopped=done.stopped,
-            sampler_logprob=done.logprob,
-            policy_version=np.full(done.tokens.shape, self.step, np.int32),
-        )
+            prompts = [self._with.encoder.prompt(problem) for problem in problems]
+            batch = unwritten(problems, prompts, size, self.max_new_tokens)
+        batch.began[:], batch.episode[:] = self.step, ledger.begun + np.arange(len(batch.group))
+        ledger.begun += len(batch.group)
+        return batch
+
+    def finish(
+        self,
+        batch: Batch,
+        *,
+        groups: int | None = None,
+        including: Sequence[int] = (),
+        temperature: float | None = None,
+        model: str = "policy",
+        reward: bool = False,
+    ) -> tuple[Batch, Batch]:
+        """Writes on until `groups` have finished, `including` those so numbered. By default, all.
+
+        Gives those groups and then the others, which a part may keep in its state to finish later.
+        """
+        ledger, rewards = self._ledger, self._with.rewards
+        count, chosen = generation.wanted(batch, groups, np.asarray(including))
+        before, batch = batch, Batch({name: column.copy() for name, column in batch.items()})
+        early = EarlyScores(list(rewards) * reward, lambda row: sample_of(batch, row))
+        weight = sum(weight for scorer, weight in rewards.items() if scorer.is_the_tasks)
+        with ledger.timing("sample"):
+            slots = self._slots(batch, model, temperature)
+            turns = Turns(batch, self._with.encoder, *self._with.waiting, weight)
+            for row in np.flatnonzero(batch.turns * ~batch.finished).tolist():
+                if conversation := self._with.recent.take(self._identity(batch, row)):
+                    turns.conversations[row] = conversation
+            done = generation.generate(batch, slots, turns, count, chosen, early.begin)
+            for row, conversation in turns.conversations.items():
+                self._with.recent.put(self._identity(batch, row), conversation)
+        ledger.tokens += int((batch.turn >= 0).sum() - (before.turn >= 0).sum())
+        ledger.move(turns.seconds_waited, "sample", "replies")
+        ledger.count("decode_steps", slots.clock)
+        with ledger.timing("reward"):
+            known = early.outcomes(np.flatnonzero(done).tolist())
+        finished = self._rewarded(batch.take(done), known) if reward else batch.take(done)
+        return finished, batch.take(~done)
 
     def score(self, batch: Batch, *, model: str = "policy") -> TokenStats:
         """`[sequence, token]` statistics of the batch's tokens, at the config's temperature."""
         with self._ledger.timing("score"):
-            return self._tools.policy.score(self._weights(model), batch, self._tools.temperature)
+            policy, weights = self._models.for_scoring(model)
+            return policy.score(weights, batch, self._with.temperature)
 
     def reward(self, batch: Batch) -> Batch:
         """Adds `reward/<name>` for each reward, and `reward`, their weighted sum.
 
         A sample that any reward fails on has NaN, and is masked out of the loss.
         """
+        if not batch.finished.all():
+            raise UserError("Only finished sequences can be rewarded. Call context.finish first.")
+        return self._rewarded(batch, {})
+
+    def _rewarded(self, batch: Batch, known: Known) -> Batch:
         ledger, columns = self._ledger, {}
         total = np.zeros(len(batch.group))  # rounded once, so that equal sums stay equal
         with ledger.timing("reward"):
-            for scorer, weight in self._tools.rewards.items():
-                values, failures = scorer(samples_of(batch))
+            samples = samples_of(batch)
+            for scorer, weight in self._with.rewards.items():
+                values, failures = scorer(samples, known.get(scorer.name))
                 columns[f"reward/{scorer.name}"] = values.astype(np.float32)
                 total += weight * values
                 for kind in FAILURES:
-                    name = f"reward_failures/{kind}"
-                    ledger.logged[name] = ledger.logged.get(name, 0) + failures[kind]
-        if share := self._tools.unscored.too_many(np.isnan(total).tolist()):
+                    ledger.count(f"reward_failures/{kind}", failures[kind])
+        if share := self._with.unscored.too_many(np.isnan(total).tolist()):
             raise UserError(
                 f"{share} samples went unscored, since each of {', '.join(self.reward_names)} must "
                 "give a number. Return 0 from a reward that does not apply to a sample."
@@ -163,16 +166,34 @@ class Context:
             ledger.keep(ledger.task.observe(ledger.task_state, *heard))
         return batch
 
-    def _weights(self, model: str) -> Weights:
-        if model not in self._models:
-            declare = 'Declare it with @jaxrl.language.needs("reference_logprob").'
-            advice = declare if model == "reference" else suggest(model, self._models)
-            raise UserError(f"This run has no model {model!r}. {advice}")
-        return self._models[model]
+    def _slots(self, batch: Batch, model: str, temperature: float | None) -> Slots:
+        numbers = self._ledger.drawn + np.arange(len(batch.group))
+        self._ledger.drawn += len(numbers)
+        settings = Settings(
+            stop_ids=np.array(self.tokenizer.stop_ids, np.int32),
+            key=np.asarray(jax.random.key_data(self._sampler_key)),
+            temperature=float(self._with.temperature if temperature is None else temperature),
+            step=self.step,
+        )
+        return Slots(self._with.sampler, self._models.for_sampling(model), batch, numbers, settings)
+
+    def _identity(self, batch: Batch, row: int) -> tuple[int, ...]:
+        return self._ledger.task_seed, batch.began[row], batch.episode[row], batch.turns[row]
+
+
+def sample_of(batch: Mapping[str, np.ndarray], row: int) -> Sample:
+    problem = batch["problem"][row]
+    return Sample(
+        problem,
+        batch["completion"][row],
+        bool(batch["stopped"][row]),
+        int(batch["length"][row]),
+        max_new_tokens=batch["mask"].shape[1],
+        episode_messages=batch["messages"][row],
+        env_return=float(batch["env_return"][row]) if problem.environment else None,
+        env_fault=batch["env_fault"][row],
+    )
 
 
 def samples_of(batch: Batch) -> list[Sample]:
-    rows = zip(
-        batch.problem, batch.completion, batch.stopped.tolist(), batch.length.tolist(), strict=True
-    )
-    return [Sample(*row, max_new_tokens=batch.mask.shape[1]) for row in rows]
+    return [sample_of(batch, row) for row in range(len(batch.group))]

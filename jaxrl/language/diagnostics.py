@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.language.batch import Batch
+from jaxrl.language.turns import COUNTS
 from jaxrl.ops import divergences
 
 
@@ -27,24 +28,42 @@ def of_rewards(batch: Batch) -> dict[str, float]:
     return means | {"unscored": float(np.isnan(batch.reward).mean())}
 
 
+def of_turns(batch: Batch) -> dict[str, float]:
+    """Tool calls and their failures are counts over the whole batch."""
+    if not any(problem.has_turns for problem in batch.problem):
+        return {}
+    early = (batch.turn_reward != 0) & (batch.turn < batch.turns[:, None] - 1)
+    means = {"turns": mean(batch.turns), "early_rewards": mean(early.sum(axis=1))}
+    return means | {name: float(batch[name].sum()) for name in COUNTS}
+
+
 def of_samples(batch: Batch) -> dict[str, float]:
     first_of_group = np.unique(batch.group, return_index=True)[1]
-    return of_rewards(batch) | {
-        "length": mean(batch.length),
-        "truncated": mean(~batch.stopped),
-        "equal_reward_groups": mean(~in_varied_group(batch.reward, batch.group)[first_of_group]),
-    }
+    return (
+        of_rewards(batch)
+        | of_turns(batch)
+        | {
+            "length": mean(batch.length),
+            "truncated": mean(~batch.stopped),
+            "equal_reward_groups": mean(
+                ~in_varied_group(batch.reward, batch.group)[first_of_group]
+            ),
+        }
+    )
 
 
-def of_tokens(batch: Batch) -> dict[str, float]:
+def of_tokens(batch: Batch, step: int) -> dict[str, float]:
     """Compares the learner before its update with the sampler and, if it was run, the reference."""
-    real = np.arange(batch.mask.shape[1]) < batch.length[:, None]
+    real = batch.turn >= 0
+    age = step - batch.policy_version[real]
     log_ratio = (batch.sampler_logprob - batch.old_logprob)[real]
     error = np.abs(np.expm1(-log_ratio))
     metrics = {
         "entropy": mean(batch.old_entropy[real]),
         "mismatch": mean(error),
         "mismatch_max": float(error.max()),
+        "staleness": mean(age),
+        "staleness_max": float(age.max()),
     }
     if "reference_logprob" in batch:
         estimate = divergences.k3(batch.old_logprob - batch.reference_logprob)
@@ -63,6 +82,7 @@ def records(batch: Batch, rows: Any, split: str) -> list[dict[str, Any]]:
             "completion": batch.completion[row],
             "stopped": bool(batch.stopped[row]),
         }
+        | ({"messages": batch.messages[row]} if batch.problem[row].has_turns else {})
         | {name: None if np.isnan(batch[name][row]) else float(batch[name][row]) for name in shown}
         for row in rows
     ]

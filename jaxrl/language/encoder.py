@@ -1,13 +1,16 @@
 """Turns problems into token ids, within a run's limits."""
 
 import dataclasses
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from jaxrl.errors import UserError
 from jaxrl.language.batch import Batch, new_batch
 from jaxrl.models.language_model import LanguageModel
+from jaxrl.tasks import calls
+from jaxrl.tasks.conversations import Conversation, Message, Reply
 from jaxrl.tasks.problems import Problem, Prompt
 
 _LONGEST_TOKEN, _QUICK = 256, 100_000  # characters
@@ -24,33 +27,49 @@ class Encoder:
     def prompt(self, problem: Problem) -> list[int]:
         self._refuse_huge(problem.prompt, problem, "prompt", "max_prompt_tokens")
         try:
-            ids = self.model.tokenizer.encode_prompt(problem.prompt)
+            ids = self.model.tokenizer.encode_prompt(problem.prompt, calls.describe(problem.tools))
         except UserError as error:
             raise UserError(f"{problem.source or 'A problem'}: {error}") from error
         return self._checked(ids, problem, "prompt", "max_prompt_tokens")
 
-    def demonstration(self, problem: Problem) -> list[int]:
-        if problem.demonstration is None:
-            raise UserError(
-                f"{problem.source or 'A problem'}: there is no completion to imitate. "
-                "Give it a `completion`, `solution` or `answer`."
-            )
-        self._refuse_huge(problem.demonstration, problem, "completion", "max_new_tokens")
-        ids = self.model.tokenizer.encode_target(problem.demonstration)
-        return self._checked(ids, problem, "completion", "max_new_tokens")
+    def reply(self, problem: Problem, messages: Sequence[Message]) -> list[int]:
+        """One that is far too long is not read. It gets a stand-in that does not fit either."""
+        tokenizer = self.model.tokenizer
+        if sum(len(one["content"]) for one in messages) > self._most_characters("max_new_tokens"):
+            return [0] * self.max_new_tokens
+        try:
+            ids = tokenizer.encode_reply(messages, chat=tokenizer.is_chat(problem.prompt))
+        except UserError as error:
+            raise UserError(f"{problem.source or 'A problem'}, in a reply: {error}") from error
+        return self._known(ids, f"{problem.source or 'A problem'}: a reply")
+
+    def demonstration(self, problem: Problem) -> tuple[list[int], list[bool]]:
+        """Its ids, and which of them are the model's to write."""
+        ids: list[int] = []
+        own: list[bool] = []
+        for message, reply in _exchanges(problem):
+            self._refuse_huge(message, problem, "completion", "max_new_tokens")
+            target = self.model.tokenizer.encode_target(message)
+            heard = [] if reply.over else self.reply(problem, reply.messages)
+            ids = self._checked([*ids, *target, *heard], problem, "completion", "max_new_tokens")
+            own += [True] * len(target) + [False] * len(heard)
+        return ids, own
 
     def demonstrations(self, problems: Sequence[Problem]) -> Batch:
-        targets = [self.demonstration(problem) for problem in problems]
         tokens = np.zeros((len(problems), self.max_new_tokens), np.int32)
-        for row, target in zip(tokens, targets, strict=True):
-            row[: len(target)] = target
-        length = np.array([len(target) for target in targets], np.int32)
-        return new_batch(problems, [self.prompt(problem) for problem in problems], tokens, length)
+        mask, length = np.zeros(tokens.shape, bool), np.zeros(len(problems), np.int32)
+        for row, (ids, own) in enumerate(map(self.demonstration, problems)):
+            tokens[row, : len(ids)], mask[row, : len(ids)], length[row] = ids, own, len(ids)
+        prompts = [self.prompt(problem) for problem in problems]
+        return new_batch(problems, prompts, tokens, length).replace(mask=mask)
+
+    def _most_characters(self, setting: str) -> int:
+        return max(_LONGEST_TOKEN * getattr(self, setting), _QUICK)
 
     def _refuse_huge(self, text: Prompt, problem: Problem, what: str, setting: str) -> None:
         """Without tokenising it, which could take minutes and gigabytes."""
         size, limit = len(str(text)), getattr(self, setting)
-        if size > max(_LONGEST_TOKEN * limit, _QUICK):
+        if size > self._most_characters(setting):
             raise UserError(
                 f"{problem.source or 'A problem'}: the {what} has {size:,} characters, "
                 f"far past config.{setting}={limit}."
@@ -62,6 +81,20 @@ class Encoder:
             raise UserError(f"{subject} has no tokens.")
         if len(ids) > limit:
             raise UserError(f"{subject} has {len(ids)} tokens, past config.{setting}={limit}.")
-        if max(ids) >= self.model.network.vocab_size:
+        return self._known(ids, subject)
+
+    def _known(self, ids: list[int], subject: str) -> list[int]:
+        if max(ids, default=0) >= self.model.network.vocab_size:
             raise UserError(f"{subject} has the token {max(ids)}, which the model does not have.")
         return ids
+
+
+def _exchanges(problem: Problem) -> Iterable[tuple[str, Reply]]:
+    if problem.demonstration is not None:
+        return [(problem.demonstration, Reply([], over=True))]
+    if problem.environment:
+        return Conversation(problem, threading.TIMEOUT_MAX).demonstration()
+    raise UserError(
+        f"{problem.source or 'A problem'}: there is no completion to imitate. "
+        "Give it a `completion`, `solution` or `answer`."
+    )

@@ -14,7 +14,9 @@ def judge(batch: Batch, checker: Scorer) -> Batch:
     """Adds `correct`, NaN where the check failed, if the task can tell for every problem."""
     if not all(map(is_checkable, batch.problem)):
         return batch
-    return batch.replace(correct=checker(samples_of(batch))[0])
+    value = checker(samples_of(batch))[0]
+    verdict = np.where(np.isnan(batch.solved), value > 0, batch.solved)  # a return may be anything
+    return batch.replace(correct=np.where(np.isnan(value), np.nan, verdict))
 
 
 def successes(batch: Batch, samples: int) -> np.ndarray:
@@ -28,7 +30,7 @@ def summarise(batch: Batch, samples: int) -> dict[str, float]:
         "problems": len(batch.group) // samples,
         "stopped": diagnostics.mean(batch.stopped),
         "length": diagnostics.mean(batch.length),
-    }
+    } | diagnostics.of_turns(batch)
     if "reward" in batch:
         metrics |= diagnostics.of_rewards(batch)
     if "correct" not in batch:
@@ -41,7 +43,7 @@ def summarise(batch: Batch, samples: int) -> dict[str, float]:
         "accuracy_when_stopped": diagnostics.mean(right[batch.stopped]),
         "unchecked": diagnostics.mean(np.isnan(batch.correct)),
     }
-    if all(problem.verify is None for problem in batch.problem):
+    if not any(problem.verify or problem.environment for problem in batch.problem):
         pairs = zip(batch.completion, batch.problem, strict=True)
         answered = [gives_answer(text, problem.columns["answer"]) for text, problem in pairs]
         metrics["answered"] = diagnostics.mean(np.array(answered))

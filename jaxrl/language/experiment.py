@@ -17,11 +17,14 @@ import numpy as np
 
 from jaxrl.errors import UserError
 from jaxrl.kernels.implementations import Impl
-from jaxrl.language import diagnostics, evaluation, objectives, placing, programs, sampler
-from jaxrl.language.batch import Batch, new_batch
-from jaxrl.language.context import Context, Ledger, Tools
+from jaxrl.language import diagnostics, evaluation, objectives, placing, programs, sampler, turns
+from jaxrl.language.batch import Batch
+from jaxrl.language.context import Context
+from jaxrl.language.decoding import Decoder
 from jaxrl.language.encoder import Encoder
+from jaxrl.language.handover import Handover, Models
 from jaxrl.language.learner import Learner
+from jaxrl.language.ledger import Equipment, Ledger
 from jaxrl.language.policy import Policy, Weights
 from jaxrl.models import adapters, sources
 from jaxrl.models.language_model import LanguageModel, whole
@@ -29,7 +32,7 @@ from jaxrl.models.placement import Placement
 from jaxrl.run import hosts, memory, meshes
 from jaxrl.run.descent import Descent, Optimizer, Trainable
 from jaxrl.run.experiment import Experiment, Metrics, Program, State
-from jaxrl.run.parts import Count, Natural, NonNegative, Part, Positive, Range, Slot
+from jaxrl.run.parts import Count, Fraction, Natural, NonNegative, Part, Positive, Range, Slot
 from jaxrl.tasks import rewards
 from jaxrl.tasks.catalogue import TaskPart
 from jaxrl.tasks.problems import Problem, Task
@@ -40,10 +43,11 @@ from jaxrl.tasks.workers import Workers
 logger = logging.getLogger(__name__)
 
 Objective = Annotated[Part, Slot(objectives.__name__, inputs=("batch",))]
+Seconds = Annotated[float, Range(above=0, at_most=1e6)]
 Adapter = Annotated[Part, Slot(adapters.__name__)]
 _MODEL, _ADAPTERS, _DATA, _STEPS = range(4)  # the random streams that a run's key is folded into
 _CHECKED_EARLY = 256  # problems
-_SEQUENCE_BYTES, _TOKEN_BYTES = 256, 32  # the least that a batch's columns take on the host
+_SEQUENCE_BYTES, _TOKEN_BYTES = 256, 40  # the least that a batch's columns take on the host
 _HOPELESS_STEPS = 5  # in a row, with no finite update
 
 
@@ -60,6 +64,7 @@ class LanguageExperiment(Experiment):
     remat: bool = False
     mesh: meshes.MeshPart = meshes.mesh
     sample_mesh: meshes.MeshPart = meshes.mesh
+    sampler_share: Fraction = 0.0
     kernels: Impl = "auto"
     prompts: Count = 8
     micro_batch: Count | None = 8
@@ -70,13 +75,16 @@ class LanguageExperiment(Experiment):
     eval_samples: Count = 1
     eval_temperature: NonNegative | None = None
     base_temperatures: Sequence[NonNegative] = ()
-    reward_timeout: Annotated[float, Range(above=0, at_most=1e6)] = 10.0
+    tool_timeout: Seconds = 30.0
+    tool_patience: Natural = 64
+    reward_timeout: Seconds = 10.0
     reward_workers: Count | None = None
     saved_samples: Natural = 4
 
     free_to_change: ClassVar[tuple[str, ...]] = (
-        *("mesh", "sample_mesh", "kernels"),
+        *("mesh", "sample_mesh", "sampler_share", "kernels"),
         *("remat", "micro_batch", "sample_batch", "max_prompt_tokens"),
+        *("tool_timeout", "tool_patience"),
         *("reward_timeout", "reward_workers", "saved_samples", "dump_every"),
     )
     to_fit: ClassVar[str] = "lower config.micro_batch, config.sample_batch or config.max_new_tokens"
@@ -120,7 +128,7 @@ class LanguageExperiment(Experiment):
         smaller = "train adapters with config.lora=lora, or take more devices for config.mesh.fsdp"
         memory.require(state, "The weights and the optimiser", smaller, mesh)
         sizes = {
-            "prompts, config.group_size": self.prompts * self._tools.group_size,
+            "prompts, config.group_size": self.prompts * self._equipment.group_size,
             "eval_problems, config.eval_samples": len(self._held_out) * self.eval_samples,
         }
         for names, sequences in sizes.items():
@@ -143,7 +151,9 @@ class LanguageExperiment(Experiment):
                 for one in self.base_temperatures
             }
             own = (
-                self._tools.temperature if self.eval_temperature is None else self.eval_temperature
+                self._equipment.temperature
+                if self.eval_temperature is None
+                else self.eval_temperature
             )
             best = max(scores := scores | {own: metrics["success"]}, key=scores.__getitem__)
             metrics |= {"base_success": scores[best], "base_temperature": best}
@@ -172,22 +182,20 @@ class LanguageExperiment(Experiment):
         return found if weights_only else found | {"task's data": self._task.fingerprint()}
 
     def programs(self) -> dict[str, Program]:
-        arrays, size = self.abstract_arrays(), self._tools.group_size
+        arrays, size = self.abstract_arrays(), self._equipment.group_size
         frozen = {"params": self._placement.abstract(self._shapes, self._policy.dtype)}
 
-        def longest(prompts: int) -> Batch:
-            tokens = np.zeros((prompts * size, self.max_new_tokens), np.int32)
-            texts = [[0] * self.max_prompt_tokens] * prompts
-            length = np.full(len(tokens), self.max_new_tokens, np.int32)
-            return new_batch([Problem("")] * prompts, texts, tokens, length)
-
+        prompts = [[0] * self.max_prompt_tokens] * (self._sequences // size)
+        batch = turns.unwritten([Problem("")] * len(prompts), prompts, size, self.max_new_tokens)
+        batch.length[:] = self.max_new_tokens
         return programs.of(
             self._learner,
-            self._tools.sampler,
+            self._equipment.sampler,
+            self._handover,
             arrays["policy"],
             base=frozen if self.lora else {},
             reference=frozen if self._needs_reference and not self.lora else {},
-            batch=self._with_learner_columns(longest(self._sequences // size)),
+            batch=self._with_learner_columns(batch),
             sampled=self._sampled,
         )
 
@@ -195,14 +203,19 @@ class LanguageExperiment(Experiment):
         self._workers.close()
 
     def _examine(self, state: State, key: jax.Array, temperature: float | None) -> Batch:
-        plain = dataclasses.replace(self._tools.sampler, logit_transform=None)
-        models = {"policy": self._weights(state)}
-        tools = dataclasses.replace(self._tools, sampler=plain)
-        context = Context(tools, models, key, state.records["step"], Ledger())
-        batch = context.sample(
-            self._held_out, group_size=self.eval_samples, temperature=temperature
+        usual = self._equipment
+        decoder = dataclasses.replace(usual.sampler.decoder, logit_transform=None)
+        plain = dataclasses.replace(
+            usual, sampler=dataclasses.replace(usual.sampler, decoder=decoder)
         )
-        return evaluation.judge(context.reward(batch) if tools.rewards else batch, self._checker)
+        models = Models({"policy": self._weights(state)}, self._handover)
+        batch = Context(plain, models, key, state.records["step"], Ledger()).sample(
+            self._held_out,
+            group_size=self.eval_samples,
+            temperature=temperature,
+            reward=bool(usual.rewards),
+        )
+        return evaluation.judge(batch, self._checker)
 
     def _with_learner_columns(self, batch: Batch) -> Batch:
         return batch
@@ -210,11 +223,11 @@ class LanguageExperiment(Experiment):
     def _check(self, problems: Sequence[Problem]) -> None:
         """Finds what mistakes it can before the weights load."""
         for problem in problems:
-            self._tools.encoder.prompt(problem)
-            for scorer in self._tools.rewards:
+            self._equipment.encoder.prompt(problem)
+            for scorer in self._equipment.rewards:
                 scorer.check(problem)
 
-    def _begin(self, state: State) -> tuple[Context, Ledger]:
+    def _begin(self, state: State, models: Models) -> tuple[Context, Ledger]:
         key, step = state.arrays["key"], state.records["step"]
         if sum(self._skipped) == _HOPELESS_STEPS:
             raise UserError(
@@ -223,11 +236,9 @@ class LanguageExperiment(Experiment):
             )
         seed = int(jax.random.bits(jax.random.fold_in(key, _DATA)))
         ledger = Ledger(self._task, copy.deepcopy(state.records["task"]), seed)
-        models = {"policy": self._weights(state)}
-        if self._needs_reference:
-            models["reference"] = self._frozen(key)
+        self._equipment.recent.age()
         own = jax.random.fold_in(jax.random.fold_in(key, _STEPS), step)
-        return Context(self._tools, models, own, step, ledger), ledger
+        return Context(self._equipment, models, own, step, ledger), ledger
 
     def _finish(
         self, state: State, trainable: Trainable, ledger: Ledger, metrics: Mapping[str, float]
@@ -243,19 +254,30 @@ class LanguageExperiment(Experiment):
         records = state.records | {"step": step, "task": ledger.task_state}
         return State(state.arrays | {"policy": trainable}, records), logged
 
+    def _models(self, state: State) -> Models:
+        named, key = {"policy": self._weights(state)}, state.arrays["key"]
+        if self._needs_reference:
+            named["reference"] = self._frozen(key)
+        if not self._handover.is_apart:
+            return Models(named, self._handover)
+        base = self._frozen(key, for_sampler=True) if self.lora else {}
+        return Models(named, self._handover, base | self._handover(state.arrays["policy"].weights))
+
     def _weights(self, state: State) -> Weights:
         return self._untrained(state) | state.arrays["policy"].weights
 
     def _untrained(self, state: State) -> Weights:
         return self._frozen(state.arrays["key"]) if self.lora else {}
 
-    def _frozen(self, key: jax.Array) -> Weights:
+    def _frozen(self, key: jax.Array, *, for_sampler: bool = False) -> Weights:
         """The starting model: the base under LoRA, and the reference. One copy serves both."""
-        name = np.asarray(jax.random.key_data(key)).tobytes()
-        if name not in self._frozen_by_key:
-            self._frozen_by_key.clear()
-            self._frozen_by_key[name] = {"params": self._base(key, self._policy.dtype)}
-        return self._frozen_by_key[name]
+        name, held = np.asarray(jax.random.key_data(key)).tobytes(), self._frozen_by_key
+        if name not in held:
+            held.clear()
+            held[name] = [{"params": self._base(key, self._policy.dtype)}]
+        if for_sampler and len(held[name]) == 1:
+            held[name].append(self._handover(held[name][0]))
+        return held[name][for_sampler]
 
     def _starting_weights(self, key: jax.Array) -> Weights:
         if self.lora:
@@ -285,7 +307,12 @@ class LanguageExperiment(Experiment):
     def _placements(self) -> tuple[Placement, Placement]:
         wishes = self.mesh(), self.sample_mesh()
         return placing.choose(
-            self._model.network, self._shapes, self._sequences, self.devices, *wishes
+            self._model.network,
+            self._shapes,
+            self._sequences,
+            self.devices,
+            *wishes,
+            self.sampler_share,
         )
 
     @functools.cached_property
@@ -293,7 +320,7 @@ class LanguageExperiment(Experiment):
         return collections.deque(maxlen=_HOPELESS_STEPS)
 
     @functools.cached_property
-    def _frozen_by_key(self) -> dict[bytes, Weights]:
+    def _frozen_by_key(self) -> dict[bytes, list[Weights]]:
         return {}
 
     @functools.cached_property
@@ -308,7 +335,7 @@ class LanguageExperiment(Experiment):
 
     @functools.cached_property
     def _task(self) -> Task:
-        return as_task(self.task(), self.task.name)
+        return as_task(self.task, self.task.name)
 
     @functools.cached_property
     def _held_out(self) -> list[Problem]:
@@ -338,20 +365,20 @@ class LanguageExperiment(Experiment):
         return Scorer("correct", Part(rewards.correct, {"must_stop": False}), self._workers)
 
     @functools.cached_property
-    def _tools(self) -> Tools:
-        policy = dataclasses.replace(self._policy, placement=self._placements[1])
-        return Tools(
+    def _handover(self) -> Handover:
+        sampling = dataclasses.replace(self._policy, placement=self._placements[1])
+        return Handover(self._policy, sampling)
+
+    @functools.cached_property
+    def _equipment(self) -> Equipment:
+        decoder = Decoder(self._handover.sampler)
+        return Equipment(
             encoder=Encoder(self._model, self.max_prompt_tokens, self.max_new_tokens),
-            policy=self._policy,
-            sampler=sampler.Sampler(
-                policy,
-                self.max_new_tokens,
-                self.sample_batch,
-                trained_on=None if policy == self._policy else self._placement,
-            ),
+            sampler=sampler.Sampler(decoder, self.max_new_tokens, self.sample_batch),
             rewards={},
             group_size=1,
             temperature=1.0,
+            waiting=(self.tool_timeout, self.tool_patience),
         )
 
     @functools.cached_property
@@ -361,5 +388,5 @@ class LanguageExperiment(Experiment):
     @functools.cached_property
     def _learner(self) -> Learner:
         return Learner(
-            self._policy, tuple(self._objectives), self._descent, self._tools.temperature
+            self._policy, tuple(self._objectives), self._descent, self._equipment.temperature
         )

@@ -13,7 +13,7 @@ import optax
 from jaxrl.errors import UserError
 from jaxrl.kernels import TokenStats
 from jaxrl.language.batch import Batch
-from jaxrl.language.layout import Columns
+from jaxrl.language.layout import Columns, ladder, micro_batch_of
 from jaxrl.language.policy import Policy, Weights
 from jaxrl.ops import reducer
 from jaxrl.ops.reducer import Term
@@ -53,18 +53,30 @@ class Learner:
 
     def update(self, trainable: Trainable, frozen: Weights, batch: Batch, step: int) -> Update:
         """Consumes the buffers of `trainable`."""
+        return self.begin(trainable, frozen, batch, step)[1]()
+
+    def begin(
+        self, trainable: Trainable, frozen: Weights, batch: Batch, step: int
+    ) -> tuple[Trainable, Callable[[], Update]]:
+        """Sets the devices to an update. Gives the weights to be, and a way to wait for it."""
         layout = self.policy.layout(batch)
         columns = layout.gather(batch)
         hosts.agree("the batch", *jax.tree.leaves(columns))
-        done = self._guard(update, self, trainable, frozen, columns, layout.count, step)
-        metrics = {name: float(value) for name, value in done.metrics.items()}
-        scores = (layout.scatter(column, batch) for column in hosts.fetch(done[2:]))
-        return Update(done.trainable, metrics, *scores)
+        done = self._guard(update, self, trainable, frozen, columns, layout.ends, step, wait=False)
+        results = done[1:]
+
+        def wait() -> Update:
+            with memory.explained(self.to_fit):
+                metrics = {name: float(value) for name, value in results[0].items()}
+            scores = (layout.scatter(column, batch) for column in hosts.fetch(results[1:]))
+            return Update(done.trainable, metrics | {"padding": layout.padding(batch)}, *scores)
+
+        return done.trainable, wait
 
     def gradient(
-        self, weights: Weights, frozen: Weights, columns: Columns, count: Any, step: Any
+        self, weights: Weights, frozen: Weights, columns: Columns, ends: Any, step: Any
     ) -> tuple[Weights, dict[str, jax.Array], TokenStats]:
-        """The gradient, logged terms and statistics of the first `count` micro-batches."""
+        """The gradient, logged terms and statistics of the micro-batches up to `ends`."""
         shape, placement = columns["mask"].shape, self.policy.placement
         blank = TokenStats(*[jnp.zeros(shape)] * len(TokenStats._fields))
 
@@ -76,27 +88,31 @@ class Learner:
         _refuse_moving_masks(shares_given, blank)
         shares = shares_given(blank)
 
-        def loss(weights: Weights, index: Any) -> tuple[jax.Array, Any]:
-            micro = {name: column[index] for name, column in columns.items()}
+        def loss(weights: Weights, index: Any, width: int) -> tuple[jax.Array, Any]:
+            micro = micro_batch_of(columns, index, width)
             stats = self.policy.token_stats(frozen | weights, micro, self.temperature)
             batch = _as_batch(micro, stats)
-            own = {name: share[index].reshape(batch.mask.shape) for name, share in shares.items()}
+            own = {k: v.reshape(-1, width) for k, v in micro_batch_of(shares, index, width).items()}
             weight = batch.get("weight", 1.0)
             total, logged = reducer.reduce(self._terms(batch, step), own, weight)
             return total, (logged | {"loss": total}, stats)
 
-        def accumulate(index: Any, carry: Any) -> Any:
-            grads, (logged, stats) = jax.grad(loss, has_aux=True)(weights, index)
+        def accumulate(width: int, index: Any, carry: Any) -> Any:
+            grads, (logged, stats) = jax.grad(loss, has_aux=True)(weights, index, width)
             sums = jax.tree.map(jnp.add, carry[:2], (placement.constrain(grads), logged))
-            return *sums, jax.tree.map(lambda every, own: every.at[index].set(own), carry[2], stats)
+            place = index, ..., slice(width)
+            return *sums, jax.tree.map(lambda every, own: every.at[place].set(own), carry[2], stats)
 
         zeros = (
             placement.constrain(jax.tree.map(jnp.zeros_like, weights)),
             dict.fromkeys([*shares, "loss"], jnp.zeros(())),
         )
+        carry: Any = *zeros, blank
         if shape[0] == 1:  # without the loop, XLA needs no second copy of the gradient
-            return accumulate(0, (*zeros, blank))
-        return jax.lax.fori_loop(0, count, accumulate, (*zeros, blank))
+            return accumulate(shape[-1], 0, carry)
+        for width, start, end in zip(ladder(shape[-1]), [0, *ends], ends, strict=False):
+            carry = jax.lax.fori_loop(start, end, functools.partial(accumulate, width), carry)
+        return carry
 
     @functools.cached_property
     def _guard(self) -> memory.Guard:
@@ -108,7 +124,7 @@ class Learner:
             own = objective.at(step)(batch)
             if not isinstance(own, dict) or not all(isinstance(t, Term) for t in own.values()):
                 raise UserError(f"The objective {objective.name} must return a dict of `Term`s.")
-            if taken := set(own) & {*terms, "loss", "grad_norm"}:
+            if taken := set(own) & {*terms, "loss", "grad_norm", "padding"}:
                 raise UserError(f"{objective.name} names a term {min(taken)!r}, which is taken.")
             terms |= own
         return terms
@@ -116,10 +132,10 @@ class Learner:
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def update(
-    learner: Learner, trainable: Trainable, frozen: Weights, columns: Columns, count: Any, step: Any
+    learner: Learner, trainable: Trainable, frozen: Weights, columns: Columns, ends: Any, step: Any
 ) -> Update:
     with learner.policy.tracing():
-        grads, logged, stats = learner.gradient(trainable.weights, frozen, columns, count, step)
+        grads, logged, stats = learner.gradient(trainable.weights, frozen, columns, ends, step)
     kept = learner.descent.apply(trainable, grads, step, logged["loss"])
     metrics = logged | {"grad_norm": optax.tree.norm(grads), "skipped_updates": kept.skipped[1] > 0}
     return Update(learner.policy.placement.constrain(kept), metrics, stats.logprob, stats.entropy)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxrl.errors import UserError
 from jaxrl.models import placement
@@ -17,9 +18,18 @@ _SMALL = 3 * 10**8  # parameters that, with their optimiser, any accelerator hol
 
 
 def choose(
-    network: Network, params: Any, sequences: int, devices: Sequence[Any], wish: Shape, other: Shape
+    network: Network,
+    params: Any,
+    sequences: int,
+    devices: Sequence[Any],
+    wish: Shape,
+    other: Shape,
+    share: float = 0,
 ) -> tuple[Placement, Placement]:
-    """For updates of `sequences` as in `wish`, and for sampling as in `other`."""
+    """For updates of `sequences` as in `wish`, and for sampling as in `other`.
+
+    The sampler has a `share` of each host's devices to itself, or else all of them in turn.
+    """
 
     def of_model(shape: Shape) -> str | None:
         if shape.model > 1 and not isinstance(network, Transformer):
@@ -31,9 +41,15 @@ def choose(
             return f"data x fsdp = {shards} does not divide an update's {sequences} sequences"
         return of_model(shape)
 
+    spare = "data" if sum(leaf.size for leaf in jax.tree.leaves(params)) < _SMALL else "fsdp"
+    if share:
+        sampling, learning = meshes.divide(devices, share)
+        return (
+            _on_part(wish, learning, of_update, key="mesh", spare=spare),
+            _on_part(other, sampling, of_model, key="sample_mesh", spare="data"),
+        )
     if any(other) and not any(wish):
         wish = wish._replace(model=1)  # all the devices, on a CPU too
-    spare = "data" if sum(leaf.size for leaf in jax.tree.leaves(params)) < _SMALL else "fsdp"
     mesh = meshes.arrange(meshes.choose(wish, devices, of_update, key="mesh", spare=spare), devices)
     if not any(other):
         return Placement(mesh), Placement(mesh)
@@ -44,3 +60,9 @@ def choose(
         )
     # In the same order, which `Placement.flat` relies on.
     return Placement(mesh), Placement(jax.sharding.Mesh(mesh.devices.reshape(shape), Shape._fields))
+
+
+def _on_part(wish: Shape, devices: Sequence[Any], fault: meshes.Fault, **names: str) -> Placement:
+    """The devices keep their order, host by host, which the handover relies on."""
+    shape = meshes.choose(wish._replace(model=wish.model or 1), devices, fault, **names)
+    return Placement(jax.sharding.Mesh(np.reshape(devices[: shape.size], shape), Shape._fields))

@@ -9,12 +9,11 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxrl import kernels, sharding
 from jaxrl.kernels.implementations import Impl
 from jaxrl.language.batch import Batch
-from jaxrl.language.layout import Columns, Layout
+from jaxrl.language.layout import Columns, Layout, micro_batch_of
 from jaxrl.models import attention
 from jaxrl.models.adapters import LoRA, Params
 from jaxrl.models.language_model import Network
@@ -91,11 +90,9 @@ class Policy:
         """`[sequence, token]` statistics of a whole batch, on the host."""
         layout = self.layout(batch)
         columns = layout.gather(Batch({name: batch[name] for name in _SCORED}))
-        micros = ({k: v[index] for k, v in columns.items()} for index in range(layout.count))
+        micros = (micro_batch_of(columns, *own) for own in enumerate(layout.widths))
         pieces = [_score(self, weights, micro, temperature) for micro in micros]
-        return jax.tree.map(
-            lambda *stats: layout.scatter(np.stack(stats), batch), *hosts.fetch(pieces)
-        )
+        return jax.tree.map(lambda *stats: layout.scatter(stats, batch), *hosts.fetch(pieces))
 
 
 _SCORED = ("prompt", "prompt_length", "tokens", "mask", "group")

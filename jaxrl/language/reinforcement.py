@@ -1,9 +1,9 @@
 """Reinforcement learning: roll out, transform the batch, update."""
 
-import copy
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 import jax
@@ -13,14 +13,18 @@ from jaxrl.errors import UserError
 from jaxrl.language import advantages, corrections, diagnostics, objectives, rollouts
 from jaxrl.language import shaping as shaping_module
 from jaxrl.language.batch import ON_REQUEST, Batch
-from jaxrl.language.context import Context, Tools
+from jaxrl.language.context import Context
+from jaxrl.language.decoding import Decoder
 from jaxrl.language.experiment import LanguageExperiment, Objective
-from jaxrl.run.descent import Trainable
+from jaxrl.language.keeping import Keeper, Recent
+from jaxrl.language.learner import Update
+from jaxrl.language.ledger import Equipment
 from jaxrl.run.experiment import Metrics, State
 from jaxrl.run.parts import Count, Natural, Part, Positive, Range, Slot, unique_names
-from jaxrl.run.records import as_saved
 from jaxrl.tasks import rewards
 from jaxrl.tasks.scoring import RewardPart, Scorer
+
+logger = logging.getLogger(__name__)
 
 _TRANSFORM = ("state", "batch", "context")
 Rollout = Annotated[Part, Slot(rollouts.__name__, inputs=("state", "problems", "context"))]
@@ -50,6 +54,7 @@ class Reinforcement(LanguageExperiment):
     group_size: Count = 8
     minibatches: Count = 1
     epochs: Count = 1
+    staleness: Natural = 0
     temperature: Positive = 1.0
     top_k: Count | None = None
     top_p: Annotated[float, Range(above=0, at_most=1)] | None = None
@@ -83,27 +88,52 @@ class Reinforcement(LanguageExperiment):
                     "add --config.correction=truncated_importance."
                 )
 
+    def check(self, steps: int) -> None:
+        super().check(steps)
+        if self.staleness and "sampler_logprob" not in _needs(self._parts):
+            logger.warning(
+                "config.staleness makes samples off-policy, and nothing corrects for that. "
+                "Try --config.correction=truncated_importance."
+            )
+
     def step(self, state: State) -> tuple[State, Metrics]:
-        context, ledger = self._begin(state)
-        kept = copy.deepcopy(state.records["parts"])  # a part may change its state in place
+        context, ledger = self._begin(state, models := self._models(state))
+        keeper = Keeper(self._task, ledger.task_seed, self._equipment.recent)
+        kept, queue = dict(state.records["parts"]), list(state.records.get("queue", []))
 
         def run(name: str, one: Part, given: Any) -> Batch:
-            result = one.at(context.step, float)(kept.get(name), given, context)
+            result = one.at(context.step, float)(keeper.unpack(kept.get(name)), given, context)
             if not (isinstance(result, tuple) and isinstance(result[-1], Batch)):
                 raise UserError(f"config.{name}: {one.name} must return (state, batch).")
-            kept[name] = as_saved(result[0], f"The state of config.{name}")
+            kept[name] = keeper.pack(result[0], f"The state of config.{name}")
             return result[1]
 
-        batch = run("rollout", self.rollout, context.propose(self.prompts))
+        def roll_out() -> Batch:
+            return run("rollout", self.rollout, context.propose(self.prompts))
+
+        def fill_queue() -> None:
+            while len(queue) < self.staleness:
+                queue.append(keeper.pack(roll_out(), "A batch that waits for its update"))
+
+        fill_queue()  # which has anything to do only in the first step
+        batch = keeper.unpack(queue.pop(0)) if queue else roll_out()
         batch = self._with_requested_columns(batch, context)
         for name, transform in self._transforms.items():
             batch = run(name, transform, batch)
+        minibatches = list(self._minibatches(batch, context))
+        if not self._handover.is_apart:  # the update consumes the only copy of the weights
+            fill_queue()
         with ledger.timing("update"):
-            trainable, batch, metrics = self._learn(state, batch, context)
-        metrics |= diagnostics.of_tokens(batch)
+            waits = self._begin_updates(state, minibatches, context.step)
+        models.is_updating = True
+        fill_queue()
+        with ledger.timing("update"):
+            updates = [wait() for wait in waits]
+        batch, metrics = _summary(updates, batch, context.step)
         metrics |= diagnostics.of_samples(Batch.concatenate(ledger.rewarded or [batch]))
-        state = state._replace(records=state.records | {"parts": kept})
-        return self._with_records(*self._finish(state, trainable, ledger, metrics), batch)
+        state = state._replace(records=state.records | {"parts": kept, "queue": queue})
+        state, logged = self._finish(state, updates[-1].trainable, ledger, metrics)
+        return self._with_records(state, logged, batch)
 
     def _with_requested_columns(self, batch: Batch, context: Context) -> Batch:
         wanted = _needs(self._transforms.values())
@@ -117,22 +147,18 @@ class Reinforcement(LanguageExperiment):
             batch = batch.replace(**found)
         return batch
 
-    def _learn(
-        self, state: State, batch: Batch, context: Context
-    ) -> tuple[Trainable, Batch, dict[str, float]]:
-        if not len(batch.group):
-            raise UserError("The batch is empty. Drop sequences through `mask` to keep its shape.")
-        trainable, frozen, logs = state.arrays["policy"], self._untrained(state), []
-        for minibatch in self._minibatches(batch, context):
-            done = self._learner.update(trainable, frozen, minibatch, context.step)
-            trainable = done.trainable
-            logs.append(done.metrics)
-        if "old_logprob" not in batch:
-            batch = batch.replace(old_logprob=done.logprob, old_entropy=done.entropy)
-        metrics = {name: float(np.mean([log[name] for log in logs])) for name in logs[0]}
-        return trainable, batch, metrics
+    def _begin_updates(
+        self, state: State, minibatches: Sequence[Batch], step: int
+    ) -> list[Callable[[], Update]]:
+        trainable, frozen, waits = state.arrays["policy"], self._untrained(state), []
+        for minibatch in minibatches:
+            trainable, wait = self._learner.begin(trainable, frozen, minibatch, step)
+            waits.append(wait)
+        return waits
 
     def _minibatches(self, batch: Batch, context: Context) -> Iterator[Batch]:
+        if not len(batch.group):
+            raise UserError("The batch is empty. Drop sequences through `mask` to keep its shape.")
         groups = np.unique(batch.group)
         for _ in range(self.epochs):
             if self.minibatches == 1:
@@ -155,16 +181,16 @@ class Reinforcement(LanguageExperiment):
 
     def _with_learner_columns(self, batch: Batch) -> Batch:
         blank = np.zeros(batch.mask.shape, np.float32)
-        names = ["advantage", "sampler_logprob", *_needs(self._objectives)]
+        names = ["advantage", *_needs(self._objectives)]
         names += ["token_reward"] * bool(self.shaping) + ["weight"] * bool(self.correction)
-        scores = ["reward", *(f"reward/{scorer.name}" for scorer in self._tools.rewards)]
+        scores = ["reward", *(f"reward/{scorer.name}" for scorer in self._equipment.rewards)]
         columns = dict.fromkeys(names, blank) | dict.fromkeys(scores, blank[:, 0])
-        columns |= {"stopped": batch.mask[:, 0], "policy_version": batch.tokens}
         return Batch(columns | dict(batch))
 
     @property
     def _sampled(self) -> dict[str, tuple[int, int]]:
-        return {"sample": (self.prompts, self.group_size)} | super()._sampled
+        groups = round(self.prompts * self.rollout.options.get("oversample", 1))
+        return {"sample": (groups, self.group_size)} | super()._sampled
 
     @property
     def _objectives(self) -> Sequence[Part]:
@@ -195,20 +221,27 @@ class Reinforcement(LanguageExperiment):
         return [1.0] * len(self.reward) if self.reward_weights is None else self.reward_weights
 
     @functools.cached_property
-    def _tools(self) -> Tools:
-        base = super()._tools
+    def _equipment(self) -> Equipment:
+        base = super()._equipment
         names = unique_names([reward.name for reward in self.reward])
         scorers = [Scorer(n, r, self._workers) for n, r in zip(names, self.reward, strict=True)]
-        sampler = dataclasses.replace(
-            base.sampler, top_k=self.top_k, top_p=self.top_p, logit_transform=self.logit_transform
-        )
+        decoder = Decoder(base.sampler.policy, self.top_k, self.top_p, self.logit_transform)
         return dataclasses.replace(
             base,
-            sampler=sampler,
+            sampler=dataclasses.replace(base.sampler, decoder=decoder),
+            recent=Recent(self.staleness + 2),
             rewards=dict(zip(scorers, self._reward_weights, strict=True)),
             group_size=self.group_size,
             temperature=self.temperature,
         )
+
+
+def _summary(updates: Sequence[Update], batch: Batch, step: int) -> tuple[Batch, dict[str, float]]:
+    """The batch with the learner's view of it, and the means over a step's updates."""
+    if "old_logprob" not in batch:
+        batch = batch.replace(old_logprob=updates[0].logprob, old_entropy=updates[0].entropy)
+    metrics = {k: float(np.mean([one.metrics[k] for one in updates])) for k in updates[0].metrics}
+    return batch, metrics | diagnostics.of_tokens(batch, step)
 
 
 def _needs(parts: Any) -> set[str]:

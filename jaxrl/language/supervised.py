@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxrl.language import diagnostics, objectives
 from jaxrl.language.experiment import LanguageExperiment, Objective
+from jaxrl.language.handover import Models
 from jaxrl.run.experiment import Metrics, State
 from jaxrl.run.parts import Part
 from jaxrl.tasks.problems import Problem
@@ -26,20 +27,20 @@ class Supervised(LanguageExperiment):
     }
 
     def step(self, state: State) -> tuple[State, Metrics]:
-        context, ledger = self._begin(state)
+        context, ledger = self._begin(state, Models({}, self._handover))
         problems = context.propose(self.prompts)
         with ledger.timing("update"):
-            batch = self._tools.encoder.demonstrations(problems)
+            batch = self._equipment.encoder.demonstrations(problems)
             trainable, frozen = state.arrays["policy"], self._untrained(state)
             done = self._learner.update(trainable, frozen, batch, context.step)
-        ledger.tokens = int(batch.length.sum())
+        ledger.tokens = int(batch.mask.sum())
         entropy = diagnostics.mean(done.entropy[batch.mask])
         return self._finish(state, done.trainable, ledger, done.metrics | {"entropy": entropy})
 
     def evaluate(self, state: State, key: jax.Array) -> Metrics:
         if not self._held_out:
             return {}
-        batch = self._tools.encoder.demonstrations(self._held_out)
+        batch = self._equipment.encoder.demonstrations(self._held_out)
         logprob = np.asarray(self._policy.score(self._weights(state), batch, 1.0).logprob)
         return super().evaluate(state, key) | {"eval/loss": -diagnostics.mean(logprob[batch.mask])}
 
@@ -50,4 +51,4 @@ class Supervised(LanguageExperiment):
     def _check(self, problems: Sequence[Problem]) -> None:
         super()._check(problems)
         for problem in problems:
-            self._tools.encoder.demonstration(problem)
+            self._equipment.encoder.demonstration(problem)

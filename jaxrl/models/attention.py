@@ -5,7 +5,8 @@ A network never computes attention itself. In each layer it hands its queries
 that it carries from layer to layer. So one network serves training, prefill and decoding.
 
 Prompts are padded on the left and completions on the right, and `visible` `[row, token]` marks a
-prompt's real tokens. A row holds one prompt and some of its group's completions.
+prompt's real tokens. A row holds one prompt and some of its group's completions. `caches` has the
+layouts of sampling.
 """
 
 import itertools
@@ -23,7 +24,6 @@ from jaxrl.sharding import BATCH, MODEL, WHOLE
 
 # (cache, layer index, queries, keys, values) -> (output shaped like the queries, cache)
 Attend = Callable[[Any, jax.Array, jax.Array, jax.Array, jax.Array], tuple[jax.Array, Any]]
-CACHE_LAYOUT = WHOLE, BATCH, MODEL
 _HIDDEN = -1e30  # finite, so that a padding query that sees nothing gives no NaN
 _BLOCK = 256  # queries whose scores exist at once
 _STRETCHES = 4  # each sees only the keys up to its end, which saves most of the masked half
@@ -42,18 +42,8 @@ _Segment = tuple[KeyValues, jax.Array]
 
 
 def causal(visible: jax.Array, impl: Impl = "auto") -> Attend:
-    """Each row is one sequence. Fills a `[layer, row, kv_head, token, dim]` cache, if given one."""
-    alone = shared_prompt(visible, 1, impl)
-
-    def attend(
-        cache: KeyValues | None, layer: jax.Array, q: jax.Array, k: jax.Array, v: jax.Array
-    ) -> tuple[jax.Array, KeyValues | None]:
-        if cache is not None:
-            own = KeyValues(k.swapaxes(1, 2), v.swapaxes(1, 2))
-            cache = _placed(jax.tree.map(lambda old, new: old.at[layer].set(new), cache, own))
-        return alone(None, layer, q, k, v)[0], cache
-
-    return attend
+    """Each row is one sequence."""
+    return shared_prompt(visible, 1, impl)
 
 
 def shared_prompt(visible: jax.Array, group_size: int, impl: Impl = "auto") -> Attend:
@@ -83,35 +73,6 @@ def shared_prompt(visible: jax.Array, group_size: int, impl: Impl = "auto") -> A
     return attend
 
 
-def decoding(prompt_cache: KeyValues, visible: jax.Array, position: jax.Array) -> Attend:
-    """Each token of a row is the newest of one slot, at `position` `[row, slot]` of its completion.
-
-    The cache is the slots' own, `[layer, row, kv_head, slot, token, dim]`.
-    """
-    slot = jnp.arange(position.shape[1])
-
-    def attend(
-        cache: KeyValues, layer: jax.Array, q: jax.Array, k: jax.Array, v: jax.Array
-    ) -> tuple[jax.Array, KeyValues]:
-        def write(old: jax.Array, new: jax.Array, position: jax.Array) -> jax.Array:
-            return old.at[layer, :, slot, position].set(new)
-
-        q, k, v = sharding.constrain((q, k, v), BATCH, WHOLE, MODEL)
-        # Mapped over rows, so that the compiler sees that each device writes only its own.
-        each = jax.vmap(write, (1, 0, 0), 1)
-        cache = _placed(KeyValues(each(cache.keys, k, position), each(cache.values, v, position)))
-        prompt, own = jax.tree.map(lambda stack: stack[layer], (prompt_cache, cache))
-        written = jnp.arange(own.keys.shape[-2]) <= position[:, :, None, None]
-        out = _attend(q[:, :, None], [(prompt, visible[:, None, None]), (own, written)])
-        return out[:, :, 0], cache
-
-    return attend
-
-
-def _placed(cache: KeyValues) -> KeyValues:
-    return sharding.constrain(cache, *CACHE_LAYOUT)
-
-
 def _in_order(q: jax.Array, own: _Segment, before: Sequence[_Segment], block: int) -> jax.Array:
     """Each of `[row, slot, query, head, dim]` sees `before`, and `own` up to its own place."""
     length = q.shape[2]
@@ -119,7 +80,7 @@ def _in_order(q: jax.Array, own: _Segment, before: Sequence[_Segment], block: in
     def some(q: jax.Array, start: Any, seen: int) -> jax.Array:
         earlier = jnp.arange(seen) <= start + jnp.arange(q.shape[2])[:, None]
         cut = jax.tree.map(lambda x: x[..., :seen, :], own[0])
-        return _attend(q, [*before, (cut, own[1][..., :seen] & earlier)])
+        return over_segments(q, [*before, (cut, own[1][..., :seen] & earlier)])
 
     if length <= block:
         return some(q, 0, length)
@@ -136,7 +97,7 @@ def _in_order(q: jax.Array, own: _Segment, before: Sequence[_Segment], block: in
     return jnp.moveaxis(mixed, 0, 2).reshape(q.shape)[:, :, :length]
 
 
-def _attend(q: jax.Array, segments: Sequence[_Segment]) -> jax.Array:
+def over_segments(q: jax.Array, segments: Sequence[_Segment]) -> jax.Array:
     """One softmax for each of `[row, slot, query, head, dim]`, over several segments of keys."""
     chex.assert_rank(q, 5)
     rows, slots, queries, _, dim = q.shape

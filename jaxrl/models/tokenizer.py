@@ -10,11 +10,14 @@ from typing import Any
 import tokenizers
 
 from jaxrl.errors import UserError
-from jaxrl.models import chat_template
+from jaxrl.models import chat_template, plain_tools
 from jaxrl.models.chat_template import Messages
+from jaxrl.models.plain_tools import Schemas
 from jaxrl.run.files import read_json, write_json
 
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_ANSWER = "<answer>"
+_EXCHANGE = {"role": "user", "content": "?"}, {"role": "assistant", "content": _ANSWER}
 _TRAINING_DAY = datetime.datetime(
     2025, 1, 1
 )  # for templates with a date: no run hangs on the clock
@@ -80,14 +83,33 @@ class Tokenizer:
         """The text of `ids`, without special tokens."""
         return self.backend.decode(list(ids), skip_special_tokens=True)
 
-    def encode_prompt(self, prompt: str | Messages) -> list[int]:
-        """Ids of a task's prompt, as training sees it."""
-        wrap = isinstance(prompt, str) and self.chat and self.template
+    def encode_prompt(self, prompt: str | Messages, tools: Schemas = ()) -> list[int]:
+        """Ids of a task's prompt, as training sees it, with the JSON schemas of any `tools`."""
+        offered = {"tools": list(tools)} if tools and self._knows_tools else {}
+        if tools and not offered:
+            prompt = plain_tools.offer(prompt, tools)
+        wrap = isinstance(prompt, str) and self.is_chat(prompt)
         prompt = [{"role": "user", "content": prompt}] if wrap else prompt
         if isinstance(prompt, str):
             return self.encode(prompt)
-        text = self._render(prompt, add_generation_prompt=True, strftime_now=_TRAINING_DAY.strftime)
-        return self._ids(text, special=False)
+        return self._ids(self._opened(prompt, **offered), special=False)
+
+    def encode_reply(self, messages: Messages, *, chat: bool) -> list[int]:
+        """Ids from the stop token of one of the model's turns to the start of its next.
+
+        Only the reply is rendered, since a template may rewrite earlier turns.
+        """
+        if not (chat and self._knows_tools):
+            messages = plain_tools.as_user(messages)
+        messages = [{**one, "content": self._defused(one["content"])} for one in messages]
+        if not chat:
+            return self._ids("".join(f"\n{one['content']}\n" for one in messages), special=False)
+        ids = self._ids(self._opened([*_EXCHANGE, *messages]).partition(_ANSWER)[2], special=False)
+        return ids[next((at + 1 for at, token in enumerate(ids) if token in self._closing), 0) :]
+
+    def is_chat(self, prompt: str | Messages) -> bool:
+        """Whether training sends this prompt through the template."""
+        return not isinstance(prompt, str) or bool(self.chat and self.template)
 
     def encode_target(self, text: str) -> list[int]:
         """Ids of a completion to imitate, with the stop token that ends it."""
@@ -104,12 +126,35 @@ class Tokenizer:
     @functools.cached_property
     def _closing(self) -> tuple[int, ...]:
         if self.template and self.chat:
-            turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "<answer>"}]
-            after = self._render(turns, add_generation_prompt=False).rpartition("<answer>")[2]
+            after = self._render(_EXCHANGE, add_generation_prompt=False).rpartition(_ANSWER)[2]
             for token in self._ids(after, special=False):
                 if token in self.stop_ids:
                     return (token,)
         return self.stop_ids[:1]
+
+    @functools.cached_property
+    def _knows_tools(self) -> bool:
+        probe = {"name": "probed", "description": "", "parameters": {"properties": {}}}
+        tools = [{"type": "function", "function": probe}]
+        return bool(self.template and self.chat) and "probed" in self._opened(
+            _EXCHANGE[:1], tools=tools
+        )
+
+    @functools.cached_property
+    def _specials(self) -> list[str]:
+        added = self.backend.get_added_tokens_decoder().values()
+        return [token.content for token in added if token.special]
+
+    def _defused(self, text: str) -> str:
+        """Without special tokens, with which a tool's output could end its own turn."""
+        text = text.encode(errors="replace").decode()
+        while found := next((one for one in self._specials if one in text), None):
+            text = text.replace(found, "")
+        return text
+
+    def _opened(self, messages: Messages, **options: Any) -> str:
+        today = _TRAINING_DAY.strftime
+        return self._render(messages, add_generation_prompt=True, strftime_now=today, **options)
 
     def _ids(self, text: str, *, special: bool) -> list[int]:
         try:

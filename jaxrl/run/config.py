@@ -1,7 +1,6 @@
 """A whole config: an experiment, its options, and the settings that the driver reads."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
@@ -42,9 +41,13 @@ class Config:
     @property
     def devices(self) -> int:
         """The fewest that one seed's meshes ask for."""
-        values = self.experiment.options.values()
-        wishes = [v() for v in values if isinstance(v, Part) and v.fn is meshes.mesh]
-        return math.lcm(*(wish.size for wish in wishes))
+        given = self.experiment.options
+        wishes = [given[name]() for name in ("mesh", "sample_mesh") if _is_mesh(given.get(name))]
+        return meshes.fewest(wishes, given.get("sampler_share", 0) if len(wishes) == 2 else 0)
+
+
+def _is_mesh(value: Any) -> bool:
+    return isinstance(value, Part) and value.fn is meshes.mesh
 
 
 def new_config(experiment: Function, /, **entries: Any) -> ConfigDict:

@@ -1,5 +1,6 @@
 """From a config's wishes to a mesh of devices."""
 
+import fractions
 import logging
 import math
 import os
@@ -74,6 +75,31 @@ def choose(wish: Shape, devices: Sequence[Any], fault: Fault, *, key: str, spare
     )
     advice = " These would:" * bool(others) + "".join(f"\n  {line}" for line in flags)
     raise UserError(f"config.{key} ({str(wish) or 'any'}) does not fit: {reason}.{advice}")
+
+
+def divide(devices: Sequence[Any], share: float) -> tuple[list[Any], list[Any]]:
+    """The first `share` of each host's devices, and the rest."""
+    by_host: dict[int, list[Any]] = {}
+    for device in sorted(devices, key=lambda device: (device.process_index, device.id)):
+        by_host.setdefault(device.process_index, []).append(device)
+    each = len(devices) // len(by_host)
+    if not 0 < (count := round(share * each)) < each or abs(count - share * each) > 0.05:
+        advice = f"a multiple of 1/{each}" if each > 1 else "0, so that the two take turns"
+        raise UserError(
+            f"config.sampler_share ({share:g}) must leave whole devices to the sampler and to the "
+            f"learner, and a host has {each}. Make it {advice}."
+        )
+    first = [device for own in by_host.values() for device in own[:count]]
+    return first, [device for own in by_host.values() for device in own[count:]]
+
+
+def fewest(wishes: Sequence[Shape], share: float) -> int:
+    """The devices that these meshes ask for, if the second has a `share` of them to itself."""
+    own, whole = fractions.Fraction(share).limit_denominator(16).as_integer_ratio()
+    if not 0 < own < whole:
+        return math.lcm(*(wish.size for wish in wishes))
+    parts = zip(wishes, (whole - own, own), strict=True)
+    return whole * math.lcm(*(wish.size // math.gcd(wish.size, part) for wish, part in parts))
 
 
 def span_hosts(devices: Sequence[Any]) -> bool:

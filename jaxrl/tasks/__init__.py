@@ -1,29 +1,35 @@
 """Text tasks and their rewards. Reward workers import this, so nothing here imports JAX."""
 
-from jaxrl.tasks import rewards
+from jaxrl.tasks import rewards, tools
 from jaxrl.tasks.answers import check_answer, extract_answer
 from jaxrl.tasks.catalogue import (
     arithmetic,
     from_file,
     gsm8k,
+    guessing,
     mixture,
     paths,
     reasoning_gym,
     routes,
+    with_tools,
 )
-from jaxrl.tasks.problems import Problem, Task
+from jaxrl.tasks.problems import Problem, Task, TextEnvironment
 
 __all__ = [
     "Problem",
     "Task",
+    "TextEnvironment",
     "arithmetic",
     "check_answer",
     "extract_answer",
     "from_file",
     "gsm8k",
+    "guessing",
     "mixture",
     "paths",
     "reasoning_gym",
     "rewards",
     "routes",
+    "tools",
+    "with_tools",
 ]

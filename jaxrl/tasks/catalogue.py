@@ -7,16 +7,29 @@ from typing import Annotated, Any
 from ml_collections import ConfigDict
 
 from jaxrl.data import tables
-from jaxrl.run.parts import NonNegative, Part, Slot, part
+from jaxrl.run.parts import Count, NonNegative, Part, Slot, part
+from jaxrl.tasks import tools as tools_module
+from jaxrl.tasks.games import guessing
 from jaxrl.tasks.graphs import paths
+from jaxrl.tasks.interaction import WithTools
 from jaxrl.tasks.maps import routes
 from jaxrl.tasks.mixtures import Mixture
 from jaxrl.tasks.problems import Task
 from jaxrl.tasks.public import gsm8k, reasoning_gym
-from jaxrl.tasks.rows import from_file
+from jaxrl.tasks.rows import as_task, from_file
 from jaxrl.tasks.sums import arithmetic
 
-__all__ = ["arithmetic", "from_file", "gsm8k", "mixture", "paths", "reasoning_gym", "routes"]
+__all__ = [
+    "arithmetic",
+    "from_file",
+    "gsm8k",
+    "guessing",
+    "mixture",
+    "paths",
+    "reasoning_gym",
+    "routes",
+    "with_tools",
+]
 
 
 def _named(text: str) -> ConfigDict | None:
@@ -31,8 +44,14 @@ def _mixed(tasks: list[Any]) -> ConfigDict:
 
 
 TaskPart = Annotated[Part, Slot(__name__, natural=_named, combine=_mixed)]
+ToolPart = Annotated[Part, Slot(tools_module.__name__, fed=True)]
 
 
 def mixture(tasks: Sequence[TaskPart], *, weights: Sequence[NonNegative] | None = None) -> Task:
     """Draws from several tasks by weight, equally by default. Each has its own held-out metrics."""
     return Mixture(tasks, weights)
+
+
+def with_tools(*, task: TaskPart, tools: Sequence[ToolPart], max_turns: Count = 4) -> Task:
+    """Lets the model call `tools`. Its first message without a call is its answer."""
+    return WithTools(as_task(task, task.name), tools, max_turns)

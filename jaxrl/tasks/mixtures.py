@@ -25,7 +25,7 @@ class Mixture(Task):
                 f"A mixture of {len(parts)} tasks needs as many weights, not all zero: {weights}."
             )
         names = unique_names([_label(part) for part in parts])
-        self._tasks = {name: as_task(part(), name) for name, part in zip(names, parts, strict=True)}
+        self._tasks = {name: as_task(part, name) for name, part in zip(names, parts, strict=True)}
         self._weights = [weight / sum(weights) for weight in weights]
 
     def propose(self, state: Any, count: int, seed: int) -> tuple[Any, list[Problem]]:

@@ -21,6 +21,26 @@ _GUARDED = 512  # a generator's first held-out problems, which other tasks of a 
 _EXPRESSION = re.compile(r"\b\d+(?: (?:[-+*x\u00d7]|plus|times|and) \d+)+\b")
 
 
+class TextEnvironment(abc.ABC):
+    """One episode's world. Any class with `reset` and `step` will do, and it may also have:
+
+    Attributes:
+      tools: functions, or its own methods, that the model may call between steps.
+      columns: passed to rewards by name, as they are after `reset`.
+      levels: how many seeds training draws from. Without it, problems hardly ever repeat.
+      solved: whether the episode counts as a success. Without it, any return above 0 does.
+      demonstrate: a method that gives the next message for supervised training to imitate.
+    """
+
+    @abc.abstractmethod
+    def reset(self, seed: int) -> Prompt:
+        """The first messages. All its chance must come from `seed`."""
+
+    @abc.abstractmethod
+    def step(self, message: str) -> tuple[Prompt | None, float, bool]:
+        """The reply to the model's message, a reward, and whether the episode is over."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Problem:
     """One prompt, with what is needed to judge and to teach its answer.
@@ -32,6 +52,10 @@ class Problem:
       demonstration: the completion that supervised training imitates.
       source: where it came from, for messages.
       task: its task's name within a mixture, which has its own metrics.
+      environment: makes one that has been reset to this prompt, for each episode.
+      tools: functions that the model may call.
+      max_turns: the most messages that the model may write.
+      origin: set by a run, so that it can propose the problem again when it resumes.
     """
 
     prompt: Prompt
@@ -41,6 +65,14 @@ class Problem:
     demonstration: str | None = None
     source: str = ""
     task: str = ""
+    environment: Callable[[], TextEnvironment] | None = None
+    tools: Sequence[Callable[..., Any]] = ()
+    max_turns: int | None = None
+    origin: Any = dataclasses.field(default=None, compare=False, repr=False)
+
+    @property
+    def has_turns(self) -> bool:
+        return bool(self.environment or self.tools)
 
 
 class Task(abc.ABC):

@@ -20,9 +20,19 @@ def cannot_hang(fn: F) -> F:
 
 
 def correct(
-    *, completion: str, task_problem: Problem, stopped: bool, must_stop: bool = True
+    *,
+    completion: str,
+    task_problem: Problem,
+    stopped: bool,
+    env_return: float | None = None,
+    must_stop: bool = True,
 ) -> float:
-    """1 if the task's own check accepts the answer and, if it `must_stop`, the model ended it."""
+    """1 if the task's own check accepts the answer and, if it `must_stop`, the model ended it.
+
+    In a text environment, it is the sum of that environment's rewards.
+    """
+    if env_return is not None:
+        return env_return
     if task_problem.verify:
         right = task_problem.verify(completion)
     elif "answer" in task_problem.columns:

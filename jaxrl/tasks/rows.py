@@ -8,7 +8,7 @@ import logging
 import math
 import numbers
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 from jaxrl.data import tables
@@ -17,6 +17,7 @@ from jaxrl.errors import UserError, suggest
 from jaxrl.run import files
 from jaxrl.run.options import FilePath
 from jaxrl.run.parts import Count, Fraction
+from jaxrl.tasks.interaction import Interactive
 from jaxrl.tasks.problems import Listed, Problem, Prompt, Task, identity
 
 logger = logging.getLogger(__name__)
@@ -84,15 +85,22 @@ def _within(limit: int, row: Row) -> Row:
     return row
 
 
-def as_task(made: Any, name: str) -> Task:
-    """A user's function may return a `Task`, or just its rows or problems."""
-    if isinstance(made, Task):
+def as_task(make: Callable[[], Any], name: str) -> Task:
+    """A user's function may return a `Task`, a text environment, or just its rows or problems."""
+    if isinstance(made := make(), Task):
         return made
+    if hasattr(made, "reset") and hasattr(made, "step"):
+        if make() is made:
+            raise UserError(f"{name} must make a new environment each time that it is called.")
+        return Interactive(make, name)
     items = list(made) if isinstance(made, Iterable) else []
     if items and all(isinstance(item, Problem) for item in items):
         return Listed.split(items, _HELD_OUT, name)
     if not items or not all(isinstance(item, Mapping) for item in items):
-        raise UserError(f"The task {name} must return a Task, or a list of dicts or of Problems.")
+        raise UserError(
+            f"The task {name} must return a Task, a list of dicts or of Problems, or an "
+            "environment with `reset` and `step`."
+        )
     rows = (Row(f"{name}, row {number}", dict(item)) for number, item in enumerate(items, 1))
     return Listed.split(_Reader().problems(rows, name), _HELD_OUT, name)
 

@@ -2,9 +2,10 @@
 
 import collections
 import contextlib
+import dataclasses
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,9 @@ class Sample(NamedTuple):
     stopped: bool
     num_tokens: int
     max_new_tokens: int
+    episode_messages: Sequence[Mapping[str, Any]] = ()
+    env_return: float | None = None
+    env_fault: str | None = None
 
 
 class Failures:
@@ -64,28 +68,42 @@ class Scorer:
         self._recent = Failures()
         self._reported: set[str] = set()
         self._has_returned = False
+        self.is_the_tasks = reward.fn is rewards.correct
 
     def check(self, problem: Problem) -> None:
         """Refuses a reward that could never be called on `problem`."""
         self._arguments(Sample(problem, "", True, 0, 1))
-        if self._reward.fn is rewards.correct and not is_checkable(problem):
+        if self.is_the_tasks and not is_checkable(problem):
             raise UserError(
                 f"{problem.source}: there is no answer to check. The columns are "
                 f"{['prompt', *problem.columns]}. Set config.task.answer_column, or config.reward."
             )
 
-    def __call__(self, samples: Sequence[Sample]) -> tuple[np.ndarray, collections.Counter[str]]:
+    def __call__(
+        self, samples: Sequence[Sample], known: Mapping[int, Outcome] | None = None
+    ) -> tuple[np.ndarray, collections.Counter[str]]:
         """`[sample]` values, NaN where the reward failed, and the count of each kind of failure.
 
-        Each host scores its own share of them.
+        Each host scores its own share of those whose outcomes are not `known`, by index.
         """
-        outcomes = hosts.share(self._score, samples)
+        known = dict(known or {}) | {
+            index: Outcome(np.nan, "error", f"its environment failed: {sample.env_fault}")
+            for index, sample in enumerate(samples)
+            if sample.env_fault
+        }
+        rest = [sample for index, sample in enumerate(samples) if index not in known]
+        scored = iter(hosts.share(self.score, rest))
+        outcomes = [known[i] if i in known else next(scored) for i in range(len(samples))]
         failed = {index: outcome for index, outcome in enumerate(outcomes) if outcome.failure}
         self._judge(failed, samples)
         counts = collections.Counter(str(outcome.failure) for outcome in failed.values())
         return np.array([outcome.value for outcome in outcomes], float), counts
 
-    def _score(self, samples: Sequence[Sample]) -> list[Outcome]:
+    def is_slow(self, sample: Sample) -> bool:
+        return not (sample.env_fault or self._cannot_hang(sample))
+
+    def score(self, samples: Sequence[Sample]) -> list[Outcome]:
+        """On this host alone."""
         calls = [(self._reward, self._arguments(sample)) for sample in samples]
         if all(map(self._cannot_hang, samples)):
             finished = ((index, attempt(*call)) for index, call in enumerate(calls))
@@ -120,12 +138,15 @@ class Scorer:
         )
 
     def _cannot_hang(self, sample: Sample) -> bool:
-        fn: Any = self._reward.fn
-        fn = sample.task_problem.verify if fn is rewards.correct else fn
+        if self.is_the_tasks and sample.task_problem.environment:
+            return True
+        fn: Any = sample.task_problem.verify if self.is_the_tasks else self._reward.fn
         return getattr(fn.func if isinstance(fn, functools.partial) else fn, "cannot_hang", False)
 
     def _arguments(self, sample: Sample) -> dict[str, Any]:
-        problem = sample.task_problem
+        # These need not be fit to send to a worker.
+        problem = dataclasses.replace(sample.task_problem, environment=None, tools=(), origin=None)
+        sample = sample._replace(task_problem=problem)
         if clash := self._set & set(problem.columns):
             raise UserError(
                 f"{min(clash)!r} is both an option of the reward {self.name} and a column of "
@@ -154,4 +175,4 @@ def is_checkable(problem: Problem) -> bool:
     plain = all(
         isinstance(a, str | float | int) for a in (answer if type(answer) is list else [answer])
     )
-    return problem.verify is not None or plain
+    return bool(problem.verify or problem.environment or plain)

@@ -45,7 +45,7 @@ def attempt(fn: Callable[..., Any], arguments: Mapping[str, Any]) -> Outcome:
     except UserError as error:
         return Outcome(math.nan, "error", str(error))
     except (Exception, SystemExit) as error:
-        return _raised(error)
+        return raised(error)
     if result is None:
         return Outcome(math.nan, "no_value", "it returned None")
     try:
@@ -57,7 +57,7 @@ def attempt(fn: Callable[..., Any], arguments: Mapping[str, Any]) -> Outcome:
     return Outcome(value)
 
 
-def _raised(error: BaseException) -> Outcome:
+def raised(error: BaseException) -> Outcome:
     ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
     frames = [
         f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)
@@ -78,7 +78,7 @@ def serve(descriptor: int) -> None:
                     functions[key] = user_code.loads(function)
                 arguments = user_code.loads(arguments)
             except Exception as error:
-                connection.send(_raised(error))
+                connection.send(raised(error))
                 return
             connection.send(None)
             # If the trainer is killed, nobody else would end a hang. This timer needs no GIL.

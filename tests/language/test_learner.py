@@ -8,7 +8,7 @@ import toys
 
 from jaxrl import UserError
 from jaxrl.kernels.statistics_xla import logits
-from jaxrl.language import objectives
+from jaxrl.language import layout, objectives
 from jaxrl.language.learner import Learner
 from jaxrl.models import attention, lora
 from jaxrl.ops import Term, aggregations
@@ -74,8 +74,30 @@ def test_shared_prompts_equal_one_plain_pass_for_each_sequence():
 def test_accumulated_equals_whole_batch_for_every_aggregation(whole, policy):
     grads, done = gradient(learner(**policy))
     chex.assert_trees_all_close(grads, whole[0], atol=2e-5, rtol=1e-4)
-    assert done.metrics == pytest.approx(whole[1].metrics, rel=1e-4)
+    assert toys.unpadded(done.metrics) == pytest.approx(toys.unpadded(whole[1].metrics), rel=1e-4)
     np.testing.assert_allclose(done.logprob, whole[1].logprob, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "shared"), [(2, 1), pytest.param(300, 2, marks=pytest.mark.slow)]
+)
+def test_micro_batches_cut_to_their_lengths_equal_the_padded_whole(prompt, shared):
+    rng = np.random.default_rng(0)
+    length = np.array([128, 3, 70, 9, 1, 33, 20, 32, 64, 5, 2, 7], np.int32)
+    tokens = rng.integers(0, 8, (12, 128)) * (np.arange(128) < length[:, None])
+    prompts = rng.integers(0, 8, (3, prompt)).tolist()
+    batch = toys.new_batch([toys.Problem("")] * 3, prompts, tokens.astype(np.int32), length)
+    batch = batch.replace(advantage=rng.normal(size=tokens.shape).astype(np.float32))
+    cut = layout.Layout.of(batch, 2)
+    assert (cut.rows.shape[2], sorted(set(cut.widths))) == (shared, [32, 64, 128])
+    (grads, done), (expected, padded) = (gradient(learner(micro_batch=n), batch) for n in (2, None))
+    chex.assert_trees_all_close(grads, expected, atol=2e-4, rtol=1e-4)
+    assert padded.metrics.pop("padding") == pytest.approx(1 - length.mean() / 128)
+    assert done.metrics.pop("padding") < 0.55
+    assert done.metrics == pytest.approx(padded.metrics, rel=1e-4)
+    np.testing.assert_allclose(done.logprob, padded.logprob, atol=1e-4)
+    scored = toys.policy(2).score(toys.weights(), batch, 1.0)
+    np.testing.assert_allclose(scored.logprob, padded.logprob, atol=1e-4)
 
 
 def test_bfloat16_computes_nearly_the_same_gradient(whole):

@@ -61,7 +61,9 @@ def test_each_kind_of_mesh_gives_one_devices_loss_and_gradient(alone, changes, s
     done = updated(**changes)
     kernel = done.trainable.weights["params"]["layers"]["up_proj"]["kernel"]
     assert (len(kernel.devices()), kernel.addressable_data(0).shape) == (8, shard)
-    assert done.metrics == pytest.approx(alone.metrics, rel=1e-4, abs=1e-6)
+    assert toys.unpadded(done.metrics) == pytest.approx(
+        toys.unpadded(alone.metrics), rel=1e-4, abs=1e-6
+    )
     chex.assert_trees_all_close(done.trainable, alone.trainable, atol=2e-5)
     np.testing.assert_allclose(done.logprob, alone.logprob, atol=1e-4)
 
@@ -100,7 +102,7 @@ def test_a_checkpoint_moves_between_meshes(tmp_path):
     for steps, mesh in enumerate([{}, MIXED, {}], 1):
         moved = jaxrl.train(toys.config(steps=steps, mesh=mesh), tmp_path / "moved")
     for line, expected in zip(toys.timeless(moved), toys.timeless(whole), strict=True):
-        assert line == pytest.approx(expected, rel=1e-3, abs=1e-4)
+        assert toys.unpadded(line) == pytest.approx(toys.unpadded(expected), rel=1e-3, abs=1e-4)
 
 
 def test_a_run_from_a_larger_machine_still_exports(tmp_path, monkeypatch):

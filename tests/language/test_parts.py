@@ -121,10 +121,8 @@ class Scripted:
     def propose(self, count):
         return [self.waiting.pop(0) for _ in range(count)]
 
-    def sample(self, problems):
-        return batch(np.ravel(problems), group=np.repeat(range(len(problems)), 2).tolist())
-
-    def reward(self, given):
+    def sample(self, problems, reward):
+        given = batch(np.ravel(problems), group=np.repeat(range(len(problems)), 2).tolist())
         shaped = given.reward + 0.01 * np.arange(len(given.group))
         return given.replace(reward=shaped, **{"reward/correct": given.reward})
 

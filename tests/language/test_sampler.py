@@ -3,40 +3,50 @@ import numpy as np
 import pytest
 import toys
 
-from jaxrl.language.batch import new_batch
+from jaxrl.language import turns
+from jaxrl.language.decoding import Decoder, Settings
 from jaxrl.language.sampler import Sampler
+from jaxrl.language.slots import Slots
 from jaxrl.run.parts import Part
 from jaxrl.tasks import Problem
 
 PROMPTS = [[1, 2, 3], [4], [0, 5, 0, 6, 7, 1, 2, 3, 4, 5]]  # 0 both pads and stops
 
 
-def draw(prompts=PROMPTS, episode=None, temperature=1.0, seed=0, stop_ids=(0,), **options):
-    sampler = Sampler(toys.policy(), 6, **{"sample_batch": 64} | options)
-    episode = np.arange(8 * len(prompts)).reshape(-1, 8) if episode is None else episode
-    key = jax.random.key(seed)
-    return sampler(
-        toys.weights(), prompts, episode, key, stop_ids=stop_ids, temperature=temperature, step=0
-    )
+def run(batch, episode=None, temperature=1.0, seed=0, stop_ids=(0,), sample_batch=64, **options):
+    """Fills `batch`, and gives the decode steps that it took."""
+    sampler = Sampler(Decoder(toys.policy(), **options), batch.mask.shape[1], sample_batch)
+    episode = np.arange(len(batch.group)) if episode is None else np.ravel(episode)
+    key = jax.random.key_data(jax.random.key(seed))
+    settings = Settings(np.array(stop_ids, np.int32), key, temperature, 0)
+    slots = Slots(sampler, toys.weights(), batch, episode, settings)
+    while (ended := slots.advance()) is not None:
+        slots.release(ended)
+    return slots.clock
 
 
-def as_batch(done):
-    return new_batch([Problem("")] * 3, PROMPTS, done.tokens, done.length)
+def blank(prompts=PROMPTS, size=8, budget=6):
+    return turns.unwritten([Problem("")] * len(prompts), prompts, size, budget)
 
 
-@pytest.mark.parametrize("temperature", [0.1, 0.7, 1.0, 3.0])
-def test_cached_decoding_equals_the_full_forward_pass(temperature):
-    done = draw(temperature=temperature)
+def draw(prompts=PROMPTS, *arguments, budget=6, **options):
+    run(batch := blank(prompts, budget=budget), *arguments, **options)
+    return batch
+
+
+@pytest.mark.parametrize(("temperature", "slots"), [(0.1, 64), (0.7, 3), (1.0, 16), (3.0, 64)])
+def test_cached_decoding_equals_the_full_forward_pass(temperature, slots):
+    done = draw(temperature=temperature, sample_batch=slots)
     for row, length in enumerate(done.length):
         expected = toys.plain_logprobs(PROMPTS[row // 8], done.tokens[row, :length], temperature)
-        np.testing.assert_allclose(done.logprob[row, :length], expected, atol=1e-4)
+        np.testing.assert_allclose(done.sampler_logprob[row, :length], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("temperature", [0.05, 0.7, 1.0, 3.0])
 def test_the_learner_agrees_with_the_sampler_at_any_temperature(temperature):
     done = draw(temperature=temperature)
-    scored = toys.policy(5).score(toys.weights(), as_batch(done), temperature)
-    assert np.abs(np.exp(scored.logprob - done.logprob) - 1).max() < 1e-3
+    scored = toys.policy(5).score(toys.weights(), done, temperature)
+    assert np.abs(np.exp(scored.logprob - done.sampler_logprob) - 1).max() < 1e-3
 
 
 @pytest.mark.parametrize("temperature", [0.0, 1.0])
@@ -44,7 +54,7 @@ def test_left_padding_and_neighbours_change_nothing(temperature):
     alone = draw(PROMPTS[1:2], np.arange(8, 16)[None], temperature)
     together = draw(temperature=temperature)
     np.testing.assert_array_equal(alone.tokens, together.tokens[8:16])
-    np.testing.assert_allclose(alone.logprob, together.logprob[8:16], atol=1e-5)
+    np.testing.assert_allclose(alone.sampler_logprob, together.sampler_logprob[8:16], atol=1e-5)
 
 
 @pytest.mark.parametrize("sample_batch", [3, 16])
@@ -60,7 +70,7 @@ def test_samples_repeat_with_their_key_and_differ_within_a_group():
 
 def test_every_stop_id_ends_a_completion_and_is_trained():
     done = draw(stop_ids=(0, 3), temperature=3.0)
-    mask, ends = as_batch(done).mask, set()
+    mask, ends = done.mask, set()
     for row, length in enumerate(done.length):
         *body, last = done.tokens[row, :length]
         assert not {0, 3} & set(body)
@@ -83,3 +93,31 @@ def test_sampling_ends_as_soon_as_every_completion_has_stopped():
     jax.effects_barrier()
     assert set(done.length) == {2}
     assert len(calls) == 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_at_equal_shapes_no_bit_of_a_sequence_depends_on_its_slot_or_neighbours(seed):
+    rng, first = np.random.default_rng(seed), draw(sample_batch=3, budget=40)
+    others = [rng.integers(0, 8, size).tolist() for size in (10, 4)]
+    numbers = [rng.integers(100, 999, 16), (order := rng.permutation(8))]
+    moved = draw([*others, PROMPTS[0]], np.concatenate(numbers), sample_batch=3, budget=40)
+    np.testing.assert_array_equal(moved.tokens[16:], first.tokens[order])
+    np.testing.assert_array_equal(moved.sampler_logprob[16:], first.sampler_logprob[order])
+
+
+def test_a_slot_is_refilled_as_soon_as_its_sequence_ends():
+    steps, free = run(batch := blank(budget=40), sample_batch=3), np.zeros(3, int)
+    for length in batch.length:
+        free[free.argmin()] += length
+    assert steps == free.max() < batch.length.reshape(-1, 3).max(axis=1).sum()
+
+
+@pytest.mark.parametrize("written", [2, 9, 37])
+def test_a_sequence_goes_on_from_what_was_written_as_if_it_had_never_paused(written):
+    options = {"stop_ids": (-1,), "sample_batch": 3}
+    whole, rest = draw(budget=40, **options), blank(budget=40)
+    rest.length[::2], rest.tokens[::2, :written] = written, whole.tokens[::2, :written]
+    run(rest, **options)
+    np.testing.assert_array_equal(rest.tokens, whole.tokens)
+    np.testing.assert_allclose(rest.sampler_logprob, whole.sampler_logprob * rest.mask, atol=1e-4)
+    assert not rest.mask[::2, :written].any()

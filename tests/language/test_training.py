@@ -11,7 +11,7 @@ import toys
 
 import jaxrl
 from jaxrl import UserError, part
-from jaxrl.language import Supervised, advantages, learner, objectives, sampler
+from jaxrl.language import Supervised, advantages, decoding, learner, objectives
 from jaxrl.tasks import Problem, Task
 from jaxrl.tasks.rewards import cannot_hang
 
@@ -99,7 +99,7 @@ def test_later_steps_compile_nothing_and_keep_the_types_of_the_state():
     compiled = []
     for _ in range(8):
         state, _ = experiment.step(state)
-        compiled.append((learner.update._cache_size(), sampler.generate._cache_size()))
+        compiled.append((learner.update._cache_size(), decoding.decode._cache_size()))
         assert jax.tree.map(jax.typeof, state.arrays) == types
     assert len(set(compiled)) == 1
 
@@ -198,7 +198,7 @@ def test_supervised_training_learns_the_answer_and_to_stop(tmp_path):
         eval_temperature=0,
     )
     first, *_, last = jaxrl.train(config, tmp_path).metrics
-    held_out = jaxrl.tasks.rows.as_task(demonstrations(), "").held_out(99)
+    held_out = jaxrl.tasks.rows.as_task(demonstrations, "").held_out(99)
     prompts = [toys.model().tokenizer.encode(problem.prompt) for problem in held_out]
     expected = -np.mean([toys.plain_logprobs(prompt, [1, 2, 3, 0]) for prompt in prompts])
     assert first["eval/loss"] == pytest.approx(expected, rel=1e-4)

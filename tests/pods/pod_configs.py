@@ -64,13 +64,16 @@ def noted_count_a(*, prompt, completion):
 
 
 def fixed_batch(state, problems, context):
-    batch = toys.batch()
-    return state, batch.replace(
-        reward=batch.length.astype("float32"),
-        stopped=batch.length < 6,
-        sampler_logprob=batch.advantage * 0,
-        completion=batch.problem.astype(str),
+    fixed = toys.batch()
+    return state, context.begin(problems[:1], group_size=12).replace(
+        **fixed, reward=fixed.length.astype("float32"), turn=fixed.mask - 1
     )
+
+
+class NotedEcho(toys.Echo):
+    def step(self, message):
+        note(f"stepped_{hosts.index()}_of_{hosts.count()}", message)
+        return super().step(message)
 
 
 def unseeded(state, batch, context):
@@ -82,6 +85,15 @@ def get_config(scale):
     return {
         "count": lambda: jaxrl.new_config(Count, steps=6, checkpoint_every=2),
         "language": lambda: toys.config(reward=part(noted_count_a), prompts=4, steps=20),
+        "asynchronous": lambda: toys.config(
+            task=part(NotedEcho),
+            reward="correct",
+            max_new_tokens=28,
+            rollout="partial",
+            correction="truncated_importance",
+            staleness=1,
+            sampler_share=0.5,
+        ),
         "fixed": lambda: toys.config(rollout=part(fixed_batch), optimizer=sgd, steps=1),
         "unseeded": lambda: toys.config(advantage=part(unseeded)),
         "control": lambda: toy_envs.config(

@@ -49,6 +49,16 @@ def test_language_learns_scores_only_its_own_and_resumes_on_other_counts(train, 
     assert collections.Counter(first[:8] + second[:8]) == collections.Counter(whole[5 * 16 :][:16])
 
 
+def test_an_asynchronous_agent_resumes_and_takes_one_processs_steps(train, tmp_path):
+    for steps in (2, 4):
+        train("asynchronous", tmp_path / "two", f"steps={steps}", "mesh.fsdp=2", devices=2)
+    train("asynchronous", tmp_path / "one", "steps=4", "sampler_share=0", hosts=1)
+    two, one = (jaxrl.open_run(tmp_path / name) for name in ("two", "one"))
+    assert [own["messages"] for own in two.samples] == [own["messages"] for own in one.samples]
+    chex.assert_trees_all_close(weights(two.path), weights(one.path), atol=1e-4)
+    assert all((tmp_path / f"stepped_{host}_of_2").exists() for host in (0, 1))
+
+
 @pytest.mark.parametrize("seeds", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_control_gives_one_processs_update_learns_and_resumes_on_one(train, tmp_path, seeds):
     def seed_folders(name):

@@ -55,8 +55,11 @@ def test_a_pod_step_lowers_to_the_kernels_with_no_network(kind, cores, monkeypat
     assert kernels == {
         "update": {"token_stats_forward", "token_stats_backward", "splash"},
         "reshard": set(),
-        "sample": {"sample", "splash"},
-        "evaluate": {"sample", "splash"},
+        "arrive": set(),
+        "prefill": {"splash"},
+        "read": set(),
+        "sample": {"sample"},
+        "evaluate": {"sample"},
     }
 
 

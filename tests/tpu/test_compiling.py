@@ -1,4 +1,5 @@
 import json
+import math
 
 import jax
 import jax.numpy as jnp
@@ -49,8 +50,8 @@ def check_pod(cli, name, on):
     optimiser = plan["programs"]["update"]["memory"]["optimiser"]
     assert optimiser == pytest.approx(8 * weights / 256, rel=0.02)
     # Neither the way to the sampler's mesh nor decoding may gather a whole array.
-    memory = plan["programs"]["sample"]["memory"]
-    assert memory["activations"] < 0.5 * memory["weights"]
+    for memory in (plan["programs"][name]["memory"] for name in ("arrive", "sample")):
+        assert memory["activations"] < 0.5 * memory["weights"]
 
 
 def test_the_70b_config_fits_its_slice(cli):
@@ -81,6 +82,13 @@ def test_the_loss_needs_little_beyond_its_inputs_and_gradients():
 
 def test_the_8b_config_fits_its_slice(cli):
     check_pod(cli, "pod_8b", "v6e-256")
+
+
+def test_the_asynchronous_config_fits_with_half_of_each_host_for_the_sampler(cli):
+    plan = planned(cli, "language/asynchronous:pod", "--on", "v6e-256")
+    update, sample = (plan["programs"][name] for name in ("update", "sample"))
+    assert plan["fits"] and "optimiser" not in sample["memory"]
+    assert [math.prod(one["mesh"].values()) for one in (update, sample)] == [128, 128]
 
 
 def test_whole_steps_compile_for_v5e_too(cli):

@@ -1,0 +1,85 @@
+"""Attention while sampling, over two caches that are `[layer, row, kv_head, entry, token, dim]`.
+
+Each row has a table whose entries are prompts, and slots whose entries are one sequence's own
+tokens. A slot names its prompt's place in the table, so a group shares one copy of it.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl import sharding
+from jaxrl.kernels.implementations import Impl
+from jaxrl.models.attention import Attend, KeyValues, causal, over_segments
+from jaxrl.sharding import BATCH, MODEL, WHOLE
+
+LAYOUT = WHOLE, BATCH, MODEL
+
+
+def prefilling(visible: jax.Array, place: jax.Array, impl: Impl = "auto") -> Attend:
+    """Puts `[row * prompt, token]` prompts at `place` `[row, prompt]`, unless that is too large."""
+    alone = causal(visible, impl)
+
+    def attend(table: KeyValues, layer: jax.Array, q: jax.Array, k: jax.Array, v: jax.Array) -> Any:
+        def write(old: jax.Array, new: jax.Array, place: jax.Array) -> jax.Array:
+            return old.at[layer, :, place].set(new.swapaxes(1, 2), mode="drop")
+
+        new = (x.reshape(*place.shape, *x.shape[1:]) for x in (k, v))
+        return alone(None, layer, q, k, v)[0], _written(write, table, KeyValues(*new), place)
+
+    return attend
+
+
+def continuing(
+    table: KeyValues,
+    place: jax.Array,
+    visible: jax.Array,
+    position: jax.Array,
+    slot: jax.Array | None = None,
+) -> Attend:
+    """Each row is `[lane, query]` flattened: the next tokens of some of its slots.
+
+    Args:
+      table: of prompts.
+      place: `[row, lane]`, of each lane's prompt in it.
+      visible: `[row, lane, token]`, that prompt's real tokens.
+      position: `[row, lane, query]`, among the slot's own tokens. Any past the end are dropped.
+      slot: `[row, lane]`. By default the lanes are the slots.
+    """
+    rows, lanes, _ = position.shape
+    target = jnp.broadcast_to(jnp.arange(lanes) if slot is None else slot, (rows, lanes))
+
+    def attend(cache: KeyValues, layer: jax.Array, q: jax.Array, k: jax.Array, v: jax.Array) -> Any:
+        def write(old: jax.Array, new: jax.Array, slot: jax.Array, at: jax.Array) -> jax.Array:
+            return old.at[layer, :, slot[:, None], at].set(new, mode="drop")
+
+        def pick(stack: jax.Array, entries: jax.Array | None) -> jax.Array:
+            if entries is None:
+                return stack[layer]
+            return jax.vmap(lambda row, own: row[layer, :, own].swapaxes(0, 1), (1, 0))(
+                stack, entries
+            )
+
+        shape = q.shape
+        q, k, v = (
+            x.reshape(*position.shape, *x.shape[2:])
+            for x in sharding.constrain((q, k, v), BATCH, WHOLE, MODEL)
+        )
+        cache = _written(write, cache, KeyValues(k, v), target, position)
+        own = jax.tree.map(lambda stack: pick(stack, slot), cache)
+        if table.keys.shape[3] == 1:  # all the slots read it at once
+            prompt = jax.tree.map(lambda stack: stack[layer, :, :, 0], table)
+        else:
+            prompt = jax.tree.map(lambda stack: pick(stack, place), table)
+        earlier = jnp.arange(own.keys.shape[-2]) <= position[..., None]
+        mixed = over_segments(q, [(prompt, visible[:, :, None]), (own, earlier)])
+        return mixed.reshape(shape), cache
+
+    return attend
+
+
+def _written(write: Any, cache: KeyValues, new: KeyValues, *places: jax.Array) -> KeyValues:
+    """Mapped over rows, so that the compiler sees that each device writes only its own."""
+    each = jax.vmap(write, (1, 0, *[0] * len(places)), 1)
+    return sharding.constrain(jax.tree.map(lambda *x: each(*x, *places), cache, new), *LAYOUT)
