@@ -1,5 +1,15 @@
 """One module for each paper that brings new code, and what a paper claims."""
 
-from jaxrl.papers import dual_rl, repo, ssorl, trajectory_weighting, wmar
+from jaxrl.papers import aipo, areal, arpo, dual_rl, igpo, repo, ssorl, trajectory_weighting, wmar
 
-__all__ = ["dual_rl", "repo", "ssorl", "trajectory_weighting", "wmar"]
+__all__ = [
+    "aipo",
+    "areal",
+    "arpo",
+    "dual_rl",
+    "igpo",
+    "repo",
+    "ssorl",
+    "trajectory_weighting",
+    "wmar",
+]
