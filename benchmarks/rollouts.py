@@ -19,7 +19,7 @@ import numpy as np
 import jaxrl
 from jaxrl.language import Batch, Context
 
-SLOTS, GROUP, PROMPTS, MEDIAN, LONGEST, ROUNDS = 16, 8, 16, 32, 256, 3
+SLOTS, GROUP, PROMPTS, MEDIAN, LONGEST = 16, 8, 8, 32, 256
 STOP = 2  # the model's one stop token
 
 
@@ -39,20 +39,23 @@ def measure(spread: float, rounds: int) -> dict[str, float]:
     lengths: list[int] = []
 
     def rollout(state: Any, problems: Any, context: Context) -> tuple[Any, Batch]:
-        for turn in range(rounds + 1):
+        for size in times:  # compiles, with one short sequence
+            blank = context.begin(problems[:size])
+            short = {
+                k: v[:, :MEDIAN] if v.shape == blank.mask.shape else v for k, v in blank.items()
+            }
+            context.finish(Batch(short).replace(finished=np.arange(size * GROUP) > 0))
+        for turn in range(rounds):
             drawn, written = context._ledger.drawn, []
             for size, seconds in sorted(times.items(), reverse=bool(turn % 2)):
                 context._ledger.drawn, start = drawn, time.perf_counter()
-                if not turn:  # compiles, and writes little
-                    context.finish(context.begin(problems[:size]), groups=1)
-                    continue
                 pieces = [context.sample(problems[i : i + size]) for i in range(0, PROMPTS, size)]
                 written.append(Batch.concatenate(pieces).length)
                 seconds.append((time.perf_counter() - start) / written[-1].sum())
                 print(
                     f"{size * GROUP} at a time: {1 / seconds[-1]:.1f} tokens a second", flush=True
                 )
-            lengths.extend(written[0] if turn else [])
+            lengths.extend(written[0])
         return state, context.reward(pieces[0].take([pieces[0].length.argmin()]))
 
     config = jaxrl.load_config("language/grpo")
@@ -69,4 +72,10 @@ def measure(spread: float, rounds: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps({"long_tailed": measure(1.0, ROUNDS), "equal": measure(1e-3, ROUNDS)}))
+    # One round shows a large gain, but a cost of a few percent needs several.
+    cases = {
+        "continuous_batching": measure(1.0, rounds=1),
+        "equal_lengths": measure(1e-3, rounds=3),
+    }
+    print(cases)
+    print(json.dumps({name: found["ratio"] for name, found in cases.items()}))

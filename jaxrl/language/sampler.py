@@ -66,7 +66,7 @@ class Sampler:
         """The table of prompts, and the slots' own."""
         net, made = self.policy.network, []
         for sizes in ((shape.prompts, width), (shape.slots, self.max_new_tokens)):
-            whole = net.layers, shape.rows, net.kv_heads, *sizes, net.head_dim
+            whole = shape.rows, net.layers, net.kv_heads, *sizes, net.head_dim
             one = jax.ShapeDtypeStruct(whole, self.policy.dtype)
             one = one.update(sharding=self.policy.placement.laid(one, *caches.LAYOUT))
             made.append(KeyValues(one, one))

@@ -30,7 +30,7 @@ _STRETCHES = 4  # each sees only the keys up to its end, which saves most of the
 
 
 class KeyValues(NamedTuple):
-    """`[..., token, dim]` each. Caches lead with a layer axis."""
+    """`[..., token, dim]` each."""
 
     keys: jax.Array
     values: jax.Array

@@ -1,4 +1,4 @@
-"""Attention while sampling, over two caches that are `[layer, row, kv_head, entry, token, dim]`.
+"""Attention while sampling, over two caches that are `[row, layer, kv_head, entry, token, dim]`.
 
 Each row has a table whose entries are prompts, and slots whose entries are one sequence's own
 tokens. A slot names its prompt's place in the table, so a group shares one copy of it.
@@ -14,7 +14,7 @@ from jaxrl.kernels.implementations import Impl
 from jaxrl.models.attention import Attend, KeyValues, causal, over_segments
 from jaxrl.sharding import BATCH, MODEL, WHOLE
 
-LAYOUT = WHOLE, BATCH, MODEL
+LAYOUT = BATCH, WHOLE, MODEL  # rows lead, or mapping over them would transpose it in every layer
 
 
 def prefilling(visible: jax.Array, place: jax.Array, impl: Impl = "auto") -> Attend:
@@ -56,10 +56,8 @@ def continuing(
 
         def pick(stack: jax.Array, entries: jax.Array | None) -> jax.Array:
             if entries is None:
-                return stack[layer]
-            return jax.vmap(lambda row, own: row[layer, :, own].swapaxes(0, 1), (1, 0))(
-                stack, entries
-            )
+                return stack[:, layer]
+            return jax.vmap(lambda row, own: row[layer, :, own].swapaxes(0, 1))(stack, entries)
 
         shape = q.shape
         q, k, v = (
@@ -69,7 +67,7 @@ def continuing(
         cache = _written(write, cache, KeyValues(k, v), target, position)
         own = jax.tree.map(lambda stack: pick(stack, slot), cache)
         if table.keys.shape[3] == 1:  # all the slots read it at once
-            prompt = jax.tree.map(lambda stack: stack[layer, :, :, 0], table)
+            prompt = jax.tree.map(lambda stack: stack[:, layer, :, 0], table)
         else:
             prompt = jax.tree.map(lambda stack: pick(stack, place), table)
         earlier = jnp.arange(own.keys.shape[-2]) <= position[..., None]
@@ -81,5 +79,5 @@ def continuing(
 
 def _written(write: Any, cache: KeyValues, new: KeyValues, *places: jax.Array) -> KeyValues:
     """Mapped over rows, so that the compiler sees that each device writes only its own."""
-    each = jax.vmap(write, (1, 0, *[0] * len(places)), 1)
+    each = jax.vmap(write)
     return sharding.constrain(jax.tree.map(lambda *x: each(*x, *places), cache, new), *LAYOUT)

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import toys
 
+import jaxrl
 from jaxrl.language import turns
 from jaxrl.language.decoding import Decoder, Settings
 from jaxrl.language.sampler import Sampler
@@ -121,3 +122,13 @@ def test_a_sequence_goes_on_from_what_was_written_as_if_it_had_never_paused(writ
     np.testing.assert_array_equal(rest.tokens, whole.tokens)
     np.testing.assert_allclose(rest.sampler_logprob, whole.sampler_logprob * rest.mask, atol=1e-4)
     assert not rest.mask[::2, :written].any()
+
+
+@pytest.mark.parametrize("sample_batch", [8, 64])
+def test_sampling_never_copies_its_cache(sample_batch):
+    deep = jaxrl.part(jaxrl.models.from_scratch, layers=32, width=16, words=toys.WORDS)
+    sizes = {"prompts": 4, "max_new_tokens": 512, "max_prompt_tokens": 512}
+    programs = toys.experiment(model=deep, sample_batch=sample_batch, **sizes).programs()
+    for one in (programs[name] for name in ("sample", "read")):
+        scratch = one.fn.lower(*one.arguments).compile().memory_analysis().temp_size_in_bytes
+        assert scratch < one.memory["cache"][1].keys.size * 4
