@@ -13,5 +13,5 @@ def get_config(scale: str, level: str = "laptop") -> ConfigDict:
     config = agent.get_config(level if scale == "laptop" else scale)
     config.update(base_temperatures=[])
     if scale == "laptop":
-        config.update(steps=150, eval_every=25)
+        config.update(steps=150, eval_every=50)
     return config

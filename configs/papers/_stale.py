@@ -14,5 +14,5 @@ def get_config(scale: str) -> ConfigDict:
     config = tiny.get_config(scale)
     config.update(penalty=[], base_temperatures=[], staleness=2)
     if scale == "laptop":
-        config.update(staleness=32, steps=300, eval_every=50)
+        config.update(staleness=32, steps=200, eval_every=50)
     return config

@@ -13,6 +13,8 @@ def get_config(scale: str = "laptop") -> ConfigDict:
     check_scale(scale, "laptop", "smoke")
     config = tiny.get_config("long" if scale == "laptop" else scale)
     config.update(rollout=part(rollouts.partial), penalty=[], base_temperatures=[])
+    if scale == "laptop":
+        config.update(steps=150, eval_every=50)
     return config
 
 
