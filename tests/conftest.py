@@ -1,4 +1,5 @@
 import gc
+import importlib.metadata
 import os
 import sys
 from pathlib import Path
@@ -7,6 +8,8 @@ import pytest
 
 # Compiling is most of the time that these tests take. Subprocesses inherit the settings.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # an unknown flag aborts XLA
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
 os.environ.setdefault("NO_GCE_CHECK", "true")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

@@ -118,7 +118,7 @@ def stepping(step):
         (lambda: (3, 0, False), "a reply must be text"),
         (lambda: ("a", float("nan"), False), "a reward must be a finite number"),
         (lambda: ("zebra", 0, False), "seed \\d+, in a reply: The model has no tokens"),
-        (lambda: time.sleep(1), r"ran past tool_timeout \(0.2 s\)"),
+        (lambda: time.sleep(30), r"ran past tool_timeout \(0.2 s\)"),
     ],
 )
 def test_an_environment_that_never_works_stops_the_run(step, message):
