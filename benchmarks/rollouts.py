@@ -3,7 +3,7 @@
     .venv/bin/python benchmarks/rollouts.py
 
 A static batch is as many sequences as there are slots, written until the longest ends. Both ways
-draw the same tokens. Run it on an idle machine. On 2 cores it takes about 10 minutes.
+draw the same tokens. Run it on an idle machine. On 2 cores it takes about 15 minutes.
 """
 
 import json

@@ -37,16 +37,21 @@ def test_without_the_compiler_plan_says_how_to_install_it(cli, monkeypatch):
     assert status == 2 and '".[tpu]"' in error
 
 
-@pytest.mark.parametrize(("kind", "cores"), [("TPU v5 lite", 1), ("TPU v5", 2), ("TPU v6 lite", 1)])
-def test_a_pod_step_lowers_to_the_kernels_with_no_network(kind, cores, monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "cores", "apart"),
+    [("TPU v5 lite", 1, False), ("TPU v5", 2, False), ("TPU v6 lite", 1, True)],
+)
+def test_a_pod_step_lowers_to_the_kernels_with_no_network(kind, cores, apart, monkeypatch):
     def on_tpus(mesh):
         chip = AbstractDevice(kind, cores, "tpu")
         return AbstractMesh(mesh.axis_sizes, mesh.axis_names, mesh.axis_types, abstract_device=chip)
 
     monkeypatch.setattr(jax.sharding.Mesh, "abstract_mesh", property(on_tpus))
     monkeypatch.setattr(huggingface_hub, "snapshot_download", None)
-    config = jaxrl.load_config("language/pod_8b")
+    config = jaxrl.load_config("language/asynchronous:pod" if apart else "language/pod_8b")
     config.update(dtype="bfloat16", prompts=8)
+    if apart:  # half of eight devices
+        config.mesh.model, config.sample_mesh.model = 2, 4
     kernels = {}
     for name, program in planning.programs(config, jax.devices()).items():
         with jax.sharding.use_abstract_mesh(program.mesh.abstract_mesh):

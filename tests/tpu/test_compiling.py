@@ -84,7 +84,6 @@ def test_the_8b_config_fits_its_slice(cli):
     check_pod(cli, "pod_8b", "v6e-256")
 
 
-@pytest.mark.slow
 def test_the_asynchronous_config_fits_with_half_of_each_host_for_the_sampler(cli):
     plan = planned(cli, "language/asynchronous:pod", "--on", "v6e-256")
     update, sample = (plan["programs"][name] for name in ("update", "sample"))
