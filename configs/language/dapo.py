@@ -12,7 +12,10 @@ from jaxrl.ops import aggregations
 
 
 def get_config(scale: str = "laptop") -> ConfigDict:
-    config = grpo.get_config(scale)
+    return applied_to(grpo.get_config(scale))
+
+
+def applied_to(config: ConfigDict) -> ConfigDict:
     config.rollout = part(rollouts.dynamic)
     config.shaping = part(shaping.overlong)
     config.objective = part(objectives.clipped, high=0.28, aggregation=aggregations.token_mean)

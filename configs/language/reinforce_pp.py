@@ -12,7 +12,10 @@ from jaxrl.ops import aggregations
 
 
 def get_config(scale: str = "laptop") -> ConfigDict:
-    config = grpo.get_config(scale)
+    return applied_to(grpo.get_config(scale))
+
+
+def applied_to(config: ConfigDict) -> ConfigDict:
     config.shaping = part(shaping.kl_reward, beta=0.01)
     config.advantage = [part(advantages.reward_to_go), part(advantages.whiten)]
     config.objective = part(objectives.clipped, aggregation=aggregations.token_mean)

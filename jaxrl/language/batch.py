@@ -1,7 +1,7 @@
 """A batch of episodes, as named columns."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,26 +9,15 @@ import numpy as np
 from jaxrl.errors import UserError, suggest
 from jaxrl.tasks.problems import Problem
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 # Columns that cost a forward pass, and so exist only if a part asks: their model and statistic.
 ON_REQUEST = {
     "old_logprob": ("policy", "logprob"),
     "old_entropy": ("policy", "entropy"),
     "old_mean_logprob": ("policy", "mean_logprob"),
+    "old_value": ("policy", "value"),
     "reference_logprob": ("reference", "logprob"),
 }
 _PER_TOKEN = ("advantage", "weight")  # one value for a sequence goes to each of its tokens
-
-
-def needs(*columns: str) -> Callable[[F], F]:
-    """Declares the columns that a transform or objective reads, so that they get computed."""
-
-    def declare(fn: F) -> F:
-        fn.needs = columns  # type: ignore[attr-defined]
-        return fn
-
-    return declare
 
 
 class Batch(Mapping[str, Any]):
@@ -76,6 +65,15 @@ class Batch(Mapping[str, Any]):
                 )
         return Batch(self._columns | arrays)
 
+    def copy(self) -> "Batch":
+        """One whose columns may be changed in place."""
+        return Batch({name: column.copy() for name, column in self.items()})
+
+    @property
+    def firsts(self) -> np.ndarray:
+        """`[group]`: the first row of each."""
+        return np.unique(self.group, return_index=True)[1]
+
     def take(self, rows: Any) -> "Batch":
         """The rows at these indices or `[sequence]` flags, with groups renumbered."""
         columns = {name: column[np.asarray(rows)] for name, column in self.items()}
@@ -83,7 +81,7 @@ class Batch(Mapping[str, Any]):
 
     @staticmethod
     def concatenate(batches: Sequence["Batch"]) -> "Batch":
-        """All the rows of `batches`, whose groups stay apart."""
+        """All the rows of `batches`, whose groups stay apart. A missing column counts as zeros."""
         width = max(batch.prompt.shape[1] for batch in batches)
         offsets = np.cumsum([0, *(batch.group.max(initial=-1) + 1 for batch in batches[:-1])])
         aligned = [
@@ -93,7 +91,20 @@ class Batch(Mapping[str, Any]):
             )
             for batch, offset in zip(batches, offsets, strict=True)
         ]
-        return Batch({name: np.concatenate([b[name] for b in aligned]) for name in batches[0]})
+        examples = {name: column for batch in aligned for name, column in batch.items()}
+
+        def column(batch: Batch, name: str) -> np.ndarray:
+            like = examples[name]
+            shape = len(batch.group), *like.shape[1:]
+            return batch[name] if name in batch else np.zeros(shape, like.dtype)
+
+        return Batch({k: np.concatenate([column(b, k) for b in aligned]) for k in examples})
+
+    @staticmethod
+    def merge(batches: Sequence["Batch"]) -> "Batch":
+        """All the rows of `batches` on the same problems, with one group for each problem."""
+        group = np.concatenate([batch.group for batch in batches])
+        return Batch.concatenate(batches).replace(group=group).take(np.argsort(group, stable=True))
 
 
 class _MissingColumnError(UserError, KeyError, AttributeError):

@@ -1,5 +1,6 @@
 """What rollouts and transforms can do during a step."""
 
+import collections
 import copy
 from collections.abc import Mapping, Sequence
 from typing import SupportsFloat
@@ -11,12 +12,16 @@ from jaxrl.errors import UserError
 from jaxrl.kernels import TokenStats
 from jaxrl.language import generation
 from jaxrl.language.batch import Batch
+from jaxrl.language.batch_scoring import BatchScorer
 from jaxrl.language.decoding import Settings
+from jaxrl.language.frozen import FrozenModel
 from jaxrl.language.handover import Models
 from jaxrl.language.keeping import Proposal
 from jaxrl.language.ledger import Equipment, Ledger
+from jaxrl.language.policy import as_stats
 from jaxrl.language.slots import Slots
-from jaxrl.language.turns import Turns, unwritten
+from jaxrl.language.turns import Turns, unwritten, write
+from jaxrl.run.parts import Part
 from jaxrl.tasks.early_scores import EarlyScores, Known
 from jaxrl.tasks.problems import Problem
 from jaxrl.tasks.scoring import FAILURES, Sample
@@ -27,18 +32,22 @@ class Context:
 
     Attributes:
       step: the steps finished so far.
+      group_size: the config's.
       max_new_tokens: the budget of a completion.
       reward_names: in the config's order.
       tokenizer: the model's.
+      vocab_size: the number of its logits.
     """
 
     def __init__(
         self, equipment: Equipment, models: Models, key: jax.Array, step: int, ledger: Ledger
     ) -> None:
         self.step = step
+        self.group_size = equipment.group_size
         self.max_new_tokens = equipment.sampler.max_new_tokens
         self.reward_names = [scorer.name for scorer in equipment.rewards]
         self.tokenizer = equipment.encoder.model.tokenizer
+        self.vocab_size = equipment.encoder.model.network.vocab_size
         self._with, self._models, self._ledger = equipment, models, ledger
         self._sampler_key, self._key = jax.random.split(key)
 
@@ -91,6 +100,13 @@ class Context:
         ledger.begun += len(batch.group)
         return batch
 
+    def written(self, problems: Sequence[Problem], texts: Sequence[str]) -> Batch:
+        """One finished sequence for each problem, as if the model had replied with its text."""
+        batch = self.begin(problems, group_size=1)
+        ids = [self._with.encoder.target(*pair) for pair in zip(problems, texts, strict=True)]
+        write(batch, ids, texts)
+        return batch
+
     def finish(
         self,
         batch: Batch,
@@ -105,11 +121,11 @@ class Context:
 
         Gives those groups and then the others, which a part may keep in its state to finish later.
         """
-        ledger, rewards = self._ledger, self._with.rewards
+        ledger, scorers = self._ledger, self._with.scorers
         count, chosen = generation.wanted(batch, groups, np.asarray(including))
-        before, batch = batch, Batch({name: column.copy() for name, column in batch.items()})
-        early = EarlyScores(list(rewards) * reward, lambda row: sample_of(batch, row))
-        weight = sum(weight for scorer, weight in rewards.items() if scorer.is_the_tasks)
+        before, batch = batch, batch.copy()
+        early = EarlyScores(scorers * reward, lambda row: sample_of(batch, row))
+        weight = sum(self._with.rewards[scorer] for scorer in scorers if scorer.is_the_tasks)
         with ledger.timing("sample"):
             slots = self._slots(batch, model, temperature)
             turns = Turns(batch, self._with.encoder, *self._with.waiting, weight)
@@ -129,27 +145,55 @@ class Context:
 
     def score(self, batch: Batch, *, model: str = "policy") -> TokenStats:
         """`[sequence, token]` statistics of the batch's tokens, at the config's temperature."""
+        return as_stats(self.outputs(batch, model=model))
+
+    def outputs(self, batch: Batch, *, model: str = "policy") -> dict[str, np.ndarray]:
+        """What `score` gives, by name, and `value` if the model has a value head."""
         with self._ledger.timing("score"):
             policy, weights = self._models.for_scoring(model)
-            return policy.score(weights, batch, self._with.temperature)
+            return policy.outputs_of(weights, batch, self._with.temperature)
 
-    def reward(self, batch: Batch) -> Batch:
+    def features(self, batch: Batch, *, last: int, depth: float = 1.0) -> np.ndarray:
+        """`[sequence, 2, width]`: the mean of the prompt's `last` states, and the completion's.
+
+        They are read, and normalised, after the share `depth` of the policy's layers.
+        """
+        with self._ledger.timing("score"):
+            policy, weights = self._models.for_scoring("policy")
+            return policy.features(weights, batch, last, depth)
+
+    def frozen(self, model: Part) -> FrozenModel:
+        """The model in one of a part's options."""
+        if not isinstance(model, Part) or model not in self._with.frozen:
+            raise UserError("Annotate an option that holds a model as jaxrl.language.Frozen.")
+        return self._with.frozen[model]
+
+    def reward(self, batch: Batch, *, counted: bool = True) -> Batch:
         """Adds `reward/<name>` for each reward, and `reward`, their weighted sum.
 
-        A sample that any reward fails on has NaN, and is masked out of the loss.
+        A sample that any reward fails on has NaN, and is masked out of the loss. Samples that are
+        not `counted`, such as probes, reach neither the metrics nor the task.
         """
         if not batch.finished.all():
             raise UserError("Only finished sequences can be rewarded. Call context.finish first.")
-        return self._rewarded(batch, {})
+        return self._rewarded(batch, {}, counted)
 
-    def _rewarded(self, batch: Batch, known: Known) -> Batch:
-        ledger, columns = self._ledger, {}
+    def succeeded(self, batch: Batch) -> np.ndarray:
+        """`[sequence]`: whether the config's first reward, before any shaping, is above 0."""
+        return batch[f"reward/{self.reward_names[0]}"] > 0
+
+    def _rewarded(self, batch: Batch, known: Known, counted: bool = True) -> Batch:
+        ledger = self._ledger
         total = np.zeros(len(batch.group))  # rounded once, so that equal sums stay equal
         with ledger.timing("reward"):
             samples = samples_of(batch)
             for scorer, weight in self._with.rewards.items():
-                values, failures = scorer(samples, known.get(scorer.name))
-                columns[f"reward/{scorer.name}"] = values.astype(np.float32)
+                if isinstance(scorer, BatchScorer):
+                    values = scorer(batch, self)
+                    failures = collections.Counter(no_value=int(np.isnan(values).sum()))
+                else:
+                    values, failures = scorer(samples, known.get(scorer.name))
+                batch = batch.replace(**{f"reward/{scorer.name}": values.astype(np.float32)})
                 total += weight * values
                 for kind in FAILURES:
                     ledger.count(f"reward_failures/{kind}", failures[kind])
@@ -159,10 +203,11 @@ class Context:
                 "give a number. Return 0 from a reward that does not apply to a sample."
             )
         mask = batch.mask & ~np.isnan(total)[:, None]
-        batch = batch.replace(reward=total.astype(np.float32), mask=mask, **columns)
-        ledger.rewarded.append(batch)
-        if ledger.task is not None:
-            heard = list(batch.problem), total.tolist()
+        batch = batch.replace(reward=total.astype(np.float32), mask=mask)
+        ledger.rewarded += [batch] * counted
+        unaided = ~batch.given[:, 0]  # a start that was given says little of the problem
+        if counted and ledger.task is not None and unaided.any():
+            heard = list(batch.problem[unaided]), total[unaided].tolist()
             ledger.keep(ledger.task.observe(ledger.task_state, *heard))
         return batch
 

@@ -4,14 +4,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxrl.language.batch import Batch, needs
+from jaxrl.language import jobs
+from jaxrl.language.batch import Batch
 from jaxrl.language.context import Context
+from jaxrl.language.declarations import needs, role
 from jaxrl.run.parts import Positive
 
 __all__ = ["truncated_importance"]
 
+weighs_for_sampler = role(does=jobs.WEIGHS_FOR_SAMPLER, refuses=jobs.WEIGHS_FOR_SAMPLER)
+
 
 @needs("old_logprob", "sampler_logprob")
+@weighs_for_sampler
 def truncated_importance(
     state: Any,
     batch: Batch,

@@ -38,33 +38,26 @@ def of_turns(batch: Batch) -> dict[str, float]:
 
 
 def of_samples(batch: Batch) -> dict[str, float]:
-    first_of_group = np.unique(batch.group, return_index=True)[1]
     return (
         of_rewards(batch)
         | of_turns(batch)
         | {
             "length": mean(batch.length),
             "truncated": mean(~batch.stopped),
-            "equal_reward_groups": mean(
-                ~in_varied_group(batch.reward, batch.group)[first_of_group]
-            ),
+            "equal_reward_groups": mean(~in_varied_group(batch.reward, batch.group)[batch.firsts]),
         }
     )
 
 
 def of_tokens(batch: Batch, step: int) -> dict[str, float]:
     """Compares the learner before its update with the sampler and, if it was run, the reference."""
-    real = batch.turn >= 0
-    age = step - batch.policy_version[real]
-    log_ratio = (batch.sampler_logprob - batch.old_logprob)[real]
-    error = np.abs(np.expm1(-log_ratio))
-    metrics = {
-        "entropy": mean(batch.old_entropy[real]),
-        "mismatch": mean(error),
-        "mismatch_max": float(error.max()),
-        "staleness": mean(age),
-        "staleness_max": float(age.max()),
-    }
+    real = (batch.turn >= 0) & (batch.mask | ~batch.given)
+    metrics = {"entropy": mean(batch.old_entropy[real])}
+    if (drawn := real & ~batch.given).any():
+        age = step - batch.policy_version[drawn]
+        error = np.abs(np.expm1((batch.old_logprob - batch.sampler_logprob)[drawn]))
+        metrics |= {"mismatch": mean(error), "mismatch_max": float(error.max())}
+        metrics |= {"staleness": mean(age), "staleness_max": float(age.max())}
     if "reference_logprob" in batch:
         estimate = divergences.k3(batch.old_logprob - batch.reference_logprob)
         metrics["kl"] = mean(np.asarray(estimate)[real])

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from jaxrl.errors import UserError
-from jaxrl.language.batch import Batch, new_batch
+from jaxrl.language.batch import Batch, bucket, new_batch
 from jaxrl.models.language_model import LanguageModel
 from jaxrl.tasks import calls
 from jaxrl.tasks.conversations import Conversation, Message, Reply
@@ -62,6 +62,24 @@ class Encoder:
             tokens[row, : len(ids)], mask[row, : len(ids)], length[row] = ids, own, len(ids)
         prompts = [self.prompt(problem) for problem in problems]
         return new_batch(problems, prompts, tokens, length).replace(mask=mask)
+
+    def target(self, problem: Problem, text: str) -> list[int]:
+        """Ids of a whole message in reply to `problem`, with its stop token."""
+        return self.demonstration(dataclasses.replace(problem, demonstration=text))[0]
+
+    def rated(self, problem: Problem, text: str) -> list[int]:
+        """Ids for a reward model. A token's value is read before it, so a spare one comes last."""
+        tokenizer, message = self.model.tokenizer, self.target(problem, text)
+        ending = tokenizer.encode_ending(chat=tokenizer.is_chat(problem.prompt))
+        return [*message[:-1], *ending, 0]
+
+    def replies(self, problems: Sequence[Problem], ids: Sequence[Sequence[int]]) -> Batch:
+        """Equal groups of these sequences, one for each problem."""
+        length = np.array([len(own) for own in ids], np.int32)
+        tokens = np.zeros((len(ids), bucket(length.max())), np.int32)
+        for row, own in zip(tokens, ids, strict=True):
+            row[: len(own)] = own
+        return new_batch(problems, [self.prompt(problem) for problem in problems], tokens, length)
 
     def _most_characters(self, setting: str) -> int:
         return max(_LONGEST_TOKEN * getattr(self, setting), _QUICK)

@@ -30,6 +30,7 @@ def summarise(batch: Batch, samples: int) -> dict[str, float]:
         "problems": len(batch.group) // samples,
         "stopped": diagnostics.mean(batch.stopped),
         "length": diagnostics.mean(batch.length),
+        "entropy": -diagnostics.mean(batch.sampler_logprob[batch.turn >= 0]),
     } | diagnostics.of_turns(batch)
     if "reward" in batch:
         metrics |= diagnostics.of_rewards(batch)
@@ -37,10 +38,13 @@ def summarise(batch: Batch, samples: int) -> dict[str, float]:
         return metrics
     right = batch.correct == 1
     success = successes(batch, 1)[:, 0]
+    solutions = {(batch.group[row], batch.tokens[row].tobytes()) for row in np.flatnonzero(success)}
     metrics |= {
         "success": diagnostics.mean(success),
         "accuracy": diagnostics.mean(right),
         "accuracy_when_stopped": diagnostics.mean(right[batch.stopped]),
+        "length_when_right": diagnostics.mean(batch.length[success]),
+        "distinct": len(solutions) / metrics["problems"],
         "unchecked": diagnostics.mean(np.isnan(batch.correct)),
     }
     if not any(problem.verify or problem.environment for problem in batch.problem):

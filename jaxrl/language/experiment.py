@@ -5,7 +5,6 @@ import collections
 import copy
 import dataclasses
 import functools
-import hashlib
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -17,8 +16,19 @@ import numpy as np
 
 from jaxrl.errors import UserError
 from jaxrl.kernels.implementations import Impl
-from jaxrl.language import diagnostics, evaluation, objectives, placing, programs, sampler, turns
-from jaxrl.language.batch import Batch
+from jaxrl.language import (
+    declarations,
+    diagnostics,
+    evaluation,
+    frozen,
+    jobs,
+    objectives,
+    placing,
+    programs,
+    sampler,
+    turns,
+)
+from jaxrl.language.batch import ON_REQUEST, Batch
 from jaxrl.language.context import Context
 from jaxrl.language.decoding import Decoder
 from jaxrl.language.encoder import Encoder
@@ -27,7 +37,7 @@ from jaxrl.language.learner import Learner
 from jaxrl.language.ledger import Equipment, Ledger
 from jaxrl.language.policy import Policy, Weights
 from jaxrl.models import adapters, sources
-from jaxrl.models.language_model import LanguageModel, whole
+from jaxrl.models.language_model import LanguageModel
 from jaxrl.models.placement import Placement
 from jaxrl.run import hosts, memory, meshes
 from jaxrl.run.descent import Descent, Optimizer, Trainable
@@ -94,8 +104,20 @@ class LanguageExperiment(Experiment):
     def _objectives(self) -> Sequence[Part]: ...
 
     @property
+    def _parts(self) -> Sequence[Part]:
+        return self._objectives
+
+    @property
+    def _needs(self) -> set[str]:
+        return declarations.needed(self._parts)
+
+    @property
     def _needs_reference(self) -> bool:
-        return False
+        return bool(self._needs & {"reference", "reference_logprob"})
+
+    @property
+    def _group_size(self) -> int:
+        return 1
 
     @property
     def _sampled(self) -> dict[str, tuple[int, int]]:
@@ -105,7 +127,13 @@ class LanguageExperiment(Experiment):
     @property
     def _sequences(self) -> int:
         """In one update."""
-        return self.prompts
+        return self.prompts * self._group_size
+
+    def __post_init__(self) -> None:
+        declarations.check_together(self._parts)
+        for one in declarations.within(self._parts):
+            if self._group_size < (least := declarations.declared(one, "group_size", 1)):
+                raise UserError(f"{one.name} needs a config.group_size of at least {least}.")
 
     def init(self, key: jax.Array) -> State:
         self._check(self._task.longest(_CHECKED_EARLY) or self._task.held_out(1))
@@ -124,7 +152,8 @@ class LanguageExperiment(Experiment):
         return arrays | {"policy": arrays["policy"]._replace(optimizer=(), skipped=())}
 
     def check(self, steps: int) -> None:
-        state, mesh = memory.bytes_of(self.abstract_arrays()), self._placement.mesh
+        others = [one.abstract() for one in self._equipment.frozen.values()]
+        state, mesh = memory.bytes_of([self.abstract_arrays(), others]), self._placement.mesh
         smaller = "train adapters with config.lora=lora, or take more devices for config.mesh.fsdp"
         memory.require(state, "The weights and the optimiser", smaller, mesh)
         sizes = {
@@ -165,25 +194,21 @@ class LanguageExperiment(Experiment):
             params = lora.merge(self._base(state.arrays["key"], "float32"), weights["lora"])
         else:
             params = weights["params"]
-        params = hosts.fetch(params)
-        if hosts.leads():
-            sources.export(self._model, params, folder)
+        self._save(hosts.fetch(params), weights, folder)
 
     def fingerprint(self, *, weights_only: bool = False) -> dict[str, str]:
-        model, found = self._model, {}
         _ = self._placements  # so that a wrong mesh is refused before any download
-        if model.fingerprint:
-            found["starting model's files"] = model.fingerprint()
-        elif model.load:
-            digest = hashlib.sha256()
-            for leaf in jax.tree.leaves(model.load()):
-                digest.update(whole(leaf).tobytes())
-            found["starting model's weights"] = digest.hexdigest()
+        kind = "files" if self._model.fingerprint else "weights"
+        digests = {f"starting model's {kind}": self._model.digest()}
+        for one in () if weights_only else self._equipment.frozen.values():
+            digests[f"weights of {one.name}"] = one.model.digest()
+        found = {name: digest for name, digest in digests.items() if digest}
         return found if weights_only else found | {"task's data": self._task.fingerprint()}
 
     def programs(self) -> dict[str, Program]:
         arrays, size = self.abstract_arrays(), self._equipment.group_size
-        frozen = {"params": self._placement.abstract(self._shapes, self._policy.dtype)}
+        start = {"params": self._placement.abstract(self._shapes, self._policy.dtype)}
+        others = {one.name: one.abstract() for one in self._equipment.frozen.values()}
 
         prompts = [[0] * self.max_prompt_tokens] * (self._sequences // size)
         batch = turns.unwritten([Problem("")] * len(prompts), prompts, size, self.max_new_tokens)
@@ -193,8 +218,8 @@ class LanguageExperiment(Experiment):
             self._equipment.sampler,
             self._handover,
             arrays["policy"],
-            base=frozen if self.lora else {},
-            reference=frozen if self._needs_reference and not self.lora else {},
+            base=start if self.lora else {},
+            reference=others | (start if self._needs_reference and not self.lora else {}),
             batch=self._with_learner_columns(batch),
             sampled=self._sampled,
         )
@@ -203,29 +228,50 @@ class LanguageExperiment(Experiment):
         self._workers.close()
 
     def _examine(self, state: State, key: jax.Array, temperature: float | None) -> Batch:
+        batch = self._onlooker(state, key).sample(
+            self._held_out,
+            group_size=self.eval_samples,
+            temperature=temperature,
+            reward=bool(self._equipment.rewards),
+        )
+        return evaluation.judge(batch, self._checker)
+
+    def _onlooker(self, state: State, key: jax.Array) -> Context:
+        """A context for evaluation, which leaves logits alone and tells the task nothing."""
         usual = self._equipment
         decoder = dataclasses.replace(usual.sampler.decoder, logit_transform=None)
         plain = dataclasses.replace(
             usual, sampler=dataclasses.replace(usual.sampler, decoder=decoder)
         )
-        models = Models({"policy": self._weights(state)}, self._handover)
-        batch = Context(plain, models, key, state.records["step"], Ledger()).sample(
-            self._held_out,
-            group_size=self.eval_samples,
-            temperature=temperature,
-            reward=bool(usual.rewards),
-        )
-        return evaluation.judge(batch, self._checker)
+        models = Models(self._named(state), self._handover)
+        return Context(plain, models, key, state.records["step"], Ledger())
 
     def _with_learner_columns(self, batch: Batch) -> Batch:
+        blank = np.zeros(batch.mask.shape, np.float32)
+        return Batch(dict.fromkeys(declarations.needed(self._objectives), blank) | dict(batch))
+
+    def _with_columns(self, batch: Batch, wanted: set[str], context: Context) -> Batch:
+        """Runs each model that gives any of the `wanted` columns, and adds all that it gives."""
+        for model in sorted({ON_REQUEST[name][0] for name in wanted & set(ON_REQUEST)}):
+            found = context.outputs(batch, model=model)
+            own = {name: output for name, (of, output) in ON_REQUEST.items() if of == model}
+            batch = batch.replace(**{k: found[v] for k, v in own.items() if v in found})
         return batch
+
+    def _save(self, params: adapters.Params, weights: Weights, folder: Path) -> None:
+        if hosts.leads():
+            sources.export(self._model, params, folder)
 
     def _check(self, problems: Sequence[Problem]) -> None:
         """Finds what mistakes it can before the weights load."""
         for problem in problems:
             self._equipment.encoder.prompt(problem)
-            for scorer in self._equipment.rewards:
+            for scorer in self._equipment.scorers:
                 scorer.check(problem)
+            traits = [jobs.HAS_TURNS] * problem.has_turns
+            traits += [jobs.LACKS_DEMONSTRATIONS] * (problem.demonstration is None)
+            parts = declarations.within(self._parts)
+            declarations.check_beside(parts, f"the task {self.task.name}", traits)
 
     def _begin(self, state: State, models: Models) -> tuple[Context, Ledger]:
         key, step = state.arrays["key"], state.records["step"]
@@ -247,7 +293,8 @@ class LanguageExperiment(Experiment):
         self._skipped.append(metrics["skipped_updates"] == 1)
         if metrics["skipped_updates"]:
             logger.warning("Step %d skipped an update: its loss or gradient was not finite.", step)
-        logged: Metrics = {f"train/{k}": v for k, v in (ledger.logged | dict(metrics)).items()}
+        metrics = self._task.metrics(ledger.task_state) | ledger.logged | dict(metrics)
+        logged: Metrics = {f"train/{name}": value for name, value in metrics.items()}
         logged |= {f"time/{phase}": seconds for phase, seconds in ledger.seconds.items()}
         logged["train/tokens"] = ledger.tokens
         logged["time/tokens_per_second"] = ledger.tokens / sum(ledger.seconds.values())
@@ -255,13 +302,17 @@ class LanguageExperiment(Experiment):
         return State(state.arrays | {"policy": trainable}, records), logged
 
     def _models(self, state: State) -> Models:
-        named, key = {"policy": self._weights(state)}, state.arrays["key"]
-        if self._needs_reference:
-            named["reference"] = self._frozen(key)
+        named, key = self._named(state), state.arrays["key"]
         if not self._handover.is_apart:
             return Models(named, self._handover)
         base = self._frozen(key, for_sampler=True) if self.lora else {}
         return Models(named, self._handover, base | self._handover(state.arrays["policy"].weights))
+
+    def _named(self, state: State) -> dict[str, Weights]:
+        reference = (
+            {"reference": self._frozen(state.arrays["key"])} if self._needs_reference else {}
+        )
+        return {"policy": self._weights(state)} | reference
 
     def _weights(self, state: State) -> Weights:
         return self._untrained(state) | state.arrays["policy"].weights
@@ -282,12 +333,14 @@ class LanguageExperiment(Experiment):
     def _starting_weights(self, key: jax.Array) -> Weights:
         if self.lora:
             return self._placement.make(lambda key: self._trained(key, self._shapes), key)
-        return {"params": self._base(key, "float32")}
+        head = self._placement.make(lambda: self._policy.new_head(self._shapes))
+        return {"params": self._base(key, "float32")} | head
 
     def _trained(self, key: jax.Array, params: adapters.Params) -> Weights:
+        head = self._policy.new_head(params)
         if lora := self._policy.lora:
-            return {"lora": lora.init(jax.random.fold_in(key, _ADAPTERS), params)}
-        return {"params": params}
+            return {"lora": lora.init(jax.random.fold_in(key, _ADAPTERS), params)} | head
+        return {"params": params} | head
 
     def _base(self, key: jax.Array, dtype: str) -> adapters.Params:
         if self._model.load:
@@ -329,8 +382,8 @@ class LanguageExperiment(Experiment):
 
     @functools.cached_property
     def _model(self) -> LanguageModel:
-        if not isinstance(model := self.model(), LanguageModel):
-            raise UserError(f"config.model: {self.model.name} must return a LanguageModel.")
+        if (model := sources.checked(self.model, "config.model")).load_scorer:
+            raise UserError("config.model is a reward model, which cannot write.")
         return model
 
     @functools.cached_property
@@ -376,7 +429,8 @@ class LanguageExperiment(Experiment):
             encoder=Encoder(self._model, self.max_prompt_tokens, self.max_new_tokens),
             sampler=sampler.Sampler(decoder, self.max_new_tokens, self.sample_batch),
             rewards={},
-            group_size=1,
+            frozen=frozen.among(self._parts, self._policy),
+            group_size=self._group_size,
             temperature=1.0,
             waiting=(self.tool_timeout, self.tool_patience),
         )

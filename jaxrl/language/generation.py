@@ -12,7 +12,7 @@ from jaxrl.language.turns import Turns
 
 def wanted(batch: Batch, groups: int | None, including: np.ndarray) -> tuple[int, np.ndarray]:
     """How many groups must finish, and `[group]` flags of those that must be among them."""
-    firsts = np.unique(batch.group, return_index=True)[1]
+    firsts = batch.firsts
     own = firsts.repeat(len(batch.group) // max(len(firsts), 1))
     if not len(own) or not all(
         np.array_equal(batch[k], batch[k][own]) for k in ("group", "prompt")

@@ -62,7 +62,7 @@ class Models:
 
     def _named(self, name: str) -> Weights:
         if name not in self.named:
-            declare = 'Declare it with @jaxrl.language.needs("reference_logprob").'
+            declare = 'Declare it with @jaxrl.language.needs("reference").'
             advice = declare if name == "reference" else suggest(name, self.named)
             raise UserError(f"This run has no model {name!r}. {advice}")
         return self.named[name]

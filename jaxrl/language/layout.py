@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.errors import UserError
 from jaxrl.language.batch import Batch, bucket
 
 Columns = dict[str, Any]
@@ -43,10 +44,13 @@ class Layout:
     width: int
 
     @classmethod
-    def of(cls, batch: Batch, micro_batch: int | None, shards: int = 1) -> "Layout":
+    def of(
+        cls, batch: Batch, micro_batch: int | None, shards: int = 1, whole_groups: bool = False
+    ) -> "Layout":
         """At most `micro_batch` sequences at a time on each of `shards`, in the fewest tokens.
 
-        If sharing would save little, as with long completions, each row holds just one.
+        If sharing would save little, as with long completions, each row holds just one. With
+        `whole_groups` it holds a group, even one that is larger than `micro_batch`.
         """
         width = min(bucket(batch.length.max()), batch.mask.shape[1])
         rungs, prompt_width = ladder(width), bucket(batch.prompt_length.max())
@@ -60,7 +64,7 @@ class Layout:
         def split(size: int) -> tuple[int, int]:
             """The micro-batches, and each shard's rows in one, with `size` completions a row."""
             each = -(-int((-(-sizes // size)).sum()) // shards)
-            at_once = _even_share(each, micro_batch and micro_batch // size)
+            at_once = _even_share(each, micro_batch and max(micro_batch // size, 1))
             return -(-each // at_once), at_once
 
         def arranged(size: int) -> Layout:
@@ -77,6 +81,10 @@ class Layout:
             tokens = split(size)[1] * sum(prompt_width + size * own for own in widths)
             return tokens * (1 if size > 1 else 1 - _WORTH_SHARING)
 
+        if whole_groups:
+            if len(sharing) > len(batch.firsts):
+                raise UserError("An objective that needs whole groups needs one prompt in each.")
+            return arranged(int(sizes.max()))
         # Lengths only choose between two shapes, since each is compiled anew.
         options = range(min(int(sizes.max()), micro_batch or len(batch.group)), 0, -1)
         best = min(options, key=lambda size: cost(size, [width] * split(size)[0]))
@@ -106,7 +114,9 @@ class Layout:
             for name, column in batch.items()
             if name != "prompt" and column.dtype.kind in "biuf"
         }
-        columns["mask"] = columns["mask"].astype(bool) & (self.rows >= 0)[..., None]
+        for name, column in columns.items():  # any flags on tokens may serve as a term's mask
+            if name == "mask" or (column.dtype == bool and column.ndim == 4):
+                columns[name] = column.astype(bool) & (self.rows >= 0)[..., None]
         columns["group"] = np.unique(columns["group"], return_inverse=True)[1].reshape(rows.shape)
         columns["prompt"] = batch.prompt[:, -bucket(batch.prompt_length.max()) :][rows[..., :1]]
         return columns

@@ -13,8 +13,9 @@ import optax
 from jaxrl.errors import UserError
 from jaxrl.kernels import TokenStats
 from jaxrl.language.batch import Batch
-from jaxrl.language.layout import Columns, ladder, micro_batch_of
-from jaxrl.language.policy import Policy, Weights
+from jaxrl.language.declarations import declared
+from jaxrl.language.layout import Columns, Layout, ladder, micro_batch_of
+from jaxrl.language.policy import Policy, Weights, as_stats
 from jaxrl.ops import reducer
 from jaxrl.ops.reducer import Term
 from jaxrl.run import hosts, memory
@@ -47,6 +48,16 @@ class Learner:
         remedies += ["train adapters with config.lora=lora"] * (policy.lora is None)
         return ", ".join([*remedies, "or take more devices"])
 
+    def layout(self, batch: Batch) -> Layout:
+        whole = any(declared(one, "whole_groups", False) for one in self.objectives)
+        return self.policy.layout(batch, whole_groups=whole)
+
+    def measure(self, weights: Weights, batch: Batch, step: int) -> dict[str, float]:
+        """The loss and its terms, with no update."""
+        layout = self.layout(batch)
+        logged = _measure(self, weights, layout.gather(batch), layout.ends, step)
+        return {name: float(value) for name, value in logged.items()}
+
     def init(self, weights: Weights) -> Trainable:
         """Takes over the buffers of `weights`, and lays the optimiser's state out like them."""
         return self.policy.placement.make(self.descent.init, weights, donate_argnums=0)
@@ -59,7 +70,7 @@ class Learner:
         self, trainable: Trainable, frozen: Weights, batch: Batch, step: int
     ) -> tuple[Trainable, Callable[[], Update]]:
         """Sets the devices to an update. Gives the weights to be, and a way to wait for it."""
-        layout = self.policy.layout(batch)
+        layout = self.layout(batch)
         columns = layout.gather(batch)
         hosts.agree("the batch", *jax.tree.leaves(columns))
         done = self._guard(update, self, trainable, frozen, columns, layout.ends, step, wait=False)
@@ -78,10 +89,11 @@ class Learner:
     ) -> tuple[Weights, dict[str, jax.Array], TokenStats]:
         """The gradient, logged terms and statistics of the micro-batches up to `ends`."""
         shape, placement = columns["mask"].shape, self.policy.placement
-        blank = TokenStats(*[jnp.zeros(shape)] * len(TokenStats._fields))
+        names = [*TokenStats._fields, *["value", "value_error"] * bool(self.policy.value)]
+        blank = dict.fromkeys(names, jnp.zeros(shape))
 
-        def shares_given(stats: TokenStats) -> dict[str, jax.Array]:
-            batch = _as_batch(columns, stats)
+        def shares_given(outputs: Columns) -> dict[str, jax.Array]:
+            batch = _as_batch(columns, outputs)
             shares = reducer.shares(self._terms(batch, step), batch.group)
             return {name: share.reshape(shape) for name, share in shares.items()}
 
@@ -90,12 +102,12 @@ class Learner:
 
         def loss(weights: Weights, index: Any, width: int) -> tuple[jax.Array, Any]:
             micro = micro_batch_of(columns, index, width)
-            stats = self.policy.token_stats(frozen | weights, micro, self.temperature)
-            batch = _as_batch(micro, stats)
+            outputs = self.policy.outputs(frozen | weights, micro, self.temperature)
+            batch = _as_batch(micro, outputs)
             own = {k: v.reshape(-1, width) for k, v in micro_batch_of(shares, index, width).items()}
             weight = batch.get("weight", 1.0)
             total, logged = reducer.reduce(self._terms(batch, step), own, weight)
-            return total, (logged | {"loss": total}, stats)
+            return total, (logged | {"loss": total}, as_stats(outputs))
 
         def accumulate(width: int, index: Any, carry: Any) -> Any:
             grads, (logged, stats) = jax.grad(loss, has_aux=True)(weights, index, width)
@@ -107,7 +119,7 @@ class Learner:
             placement.constrain(jax.tree.map(jnp.zeros_like, weights)),
             dict.fromkeys([*shares, "loss"], jnp.zeros(())),
         )
-        carry: Any = *zeros, blank
+        carry: Any = *zeros, as_stats(blank)
         if shape[0] == 1:  # without the loop, XLA needs no second copy of the gradient
             return accumulate(shape[-1], 0, carry)
         for width, start, end in zip(ladder(shape[-1]), [0, *ends], ends, strict=False):
@@ -141,17 +153,22 @@ def update(
     return Update(learner.policy.placement.constrain(kept), metrics, stats.logprob, stats.entropy)
 
 
-def _as_batch(columns: Columns, stats: TokenStats) -> Batch:
+@functools.partial(jax.jit, static_argnums=0)
+def _measure(learner: Learner, weights: Weights, columns: Columns, ends: Any, step: Any) -> Any:
+    with learner.policy.tracing():  # with nothing to differentiate, there is no backward pass
+        return learner.gradient({}, weights, columns, ends, step)[1]
+
+
+def _as_batch(columns: Columns, current: Columns) -> Batch:
     """What an objective sees: `[sequence, ...]` columns, with the model's current statistics."""
     axes = columns["mask"].ndim - 1
-    current = stats._asdict()
     # Unless they were scored beforehand, this is the only update on the batch, so old is current.
     old = {f"old_{name}": jax.lax.stop_gradient(stat) for name, stat in current.items()}
     merged = old | {k: v for k, v in columns.items() if k != "prompt"} | current
     return Batch({name: v.reshape(-1, *v.shape[axes:]) for name, v in merged.items()})
 
 
-def _refuse_moving_masks(shares: Callable[[TokenStats], Any], blank: TokenStats) -> None:
+def _refuse_moving_masks(shares: Callable[[Columns], Any], blank: Columns) -> None:
     """A denominator that hung on the model's outputs would silently be computed from blanks."""
     traced, named = jax.make_jaxpr(shares, return_shape=True)(blank)
     moving = set(traced.jaxpr.invars)

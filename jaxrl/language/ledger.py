@@ -7,10 +7,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jaxrl.language.batch import Batch
+from jaxrl.language.batch_scoring import BatchScorer
 from jaxrl.language.encoder import Encoder
+from jaxrl.language.frozen import FrozenModel
 from jaxrl.language.keeping import Recent
 from jaxrl.language.sampler import Sampler
 from jaxrl.run import records
+from jaxrl.run.parts import Part
 from jaxrl.tasks.problems import Task
 from jaxrl.tasks.scoring import Failures, Scorer
 
@@ -21,12 +24,18 @@ class Equipment:
 
     encoder: Encoder
     sampler: Sampler
-    rewards: Mapping[Scorer, float]  # and their weights
+    rewards: Mapping[Scorer | BatchScorer, float]  # and their weights
     group_size: int
     temperature: float
     waiting: tuple[float, int]  # for a reply: the most seconds, and the decode steps before that
+    frozen: Mapping[Part, FrozenModel] = dataclasses.field(default_factory=dict)
     recent: Recent = dataclasses.field(default_factory=Recent)
     unscored: Failures = dataclasses.field(default_factory=Failures)
+
+    @property
+    def scorers(self) -> list[Scorer]:
+        """The rewards that take one sample at a time."""
+        return [one for one in self.rewards if isinstance(one, Scorer)]
 
 
 @dataclasses.dataclass
@@ -57,6 +66,8 @@ class Ledger:
 
     @contextlib.contextmanager
     def timing(self, phase: str) -> Iterator[None]:
-        start = time.perf_counter()
+        """Leaves out the time of any phase within it."""
+        start = time.perf_counter() - sum(self.seconds.values())
         yield
-        self.seconds[phase] = self.seconds.get(phase, 0) + time.perf_counter() - start
+        own = time.perf_counter() - sum(self.seconds.values()) - start
+        self.seconds[phase] = self.seconds.get(phase, 0) + own

@@ -28,7 +28,7 @@ def of(
     sampled: Mapping[str, tuple[int, int]],
 ) -> dict[str, Program]:
     """`batch` is one update's. `sampled` names each sampling's prompts and group size."""
-    layout, weights = learner.policy.layout(batch), base | trainable.weights
+    layout, weights = learner.layout(batch), base | trainable.weights
     source, target = learner.policy.placement, sampler.policy.placement
     memory: dict[str, Any] = {"weights": (weights, reference), "optimiser": trainable.optimizer}
     inputs = learner, trainable, base, layout.gather(batch), layout.ends, 0

@@ -10,24 +10,37 @@ import jax
 import numpy as np
 
 from jaxrl.errors import UserError
-from jaxrl.language import advantages, corrections, diagnostics, objectives, rollouts
+from jaxrl.language import (
+    advantages,
+    corrections,
+    declarations,
+    diagnostics,
+    jobs,
+    objectives,
+    rewards,
+    rollouts,
+)
 from jaxrl.language import shaping as shaping_module
-from jaxrl.language.batch import ON_REQUEST, Batch
+from jaxrl.language.batch import Batch
+from jaxrl.language.batch_scoring import BatchScorer
 from jaxrl.language.context import Context
 from jaxrl.language.decoding import Decoder
 from jaxrl.language.experiment import LanguageExperiment, Objective
 from jaxrl.language.keeping import Keeper, Recent
 from jaxrl.language.learner import Update
 from jaxrl.language.ledger import Equipment
+from jaxrl.language.policy import Policy
+from jaxrl.models import value_heads
 from jaxrl.run.experiment import Metrics, State
 from jaxrl.run.parts import Count, Natural, Part, Positive, Range, Slot, unique_names
-from jaxrl.tasks import rewards
-from jaxrl.tasks.scoring import RewardPart, Scorer
+from jaxrl.tasks.curricula import Curriculum
+from jaxrl.tasks.problems import Task
+from jaxrl.tasks.scoring import Scorer
 
 logger = logging.getLogger(__name__)
 
 _TRANSFORM = ("state", "batch", "context")
-Rollout = Annotated[Part, Slot(rollouts.__name__, inputs=("state", "problems", "context"))]
+Rollout = Annotated[Part, rollouts.SLOT]
 Shaping = Annotated[Part, Slot(shaping_module.__name__, inputs=_TRANSFORM)]
 Advantage = Annotated[Part, Slot(advantages.__name__, inputs=_TRANSFORM)]
 Correction = Annotated[Part, Slot(corrections.__name__, inputs=_TRANSFORM)]
@@ -43,14 +56,16 @@ def _default(fn: Any) -> Any:
 class Reinforcement(LanguageExperiment):
     """Each step samples `group_size` completions of `prompts` problems, and learns from them."""
 
-    reward: Sequence[RewardPart] = _default(rewards.correct)
+    reward: Sequence[rewards.Reward] = _default(rewards.correct)
     reward_weights: Sequence[float] | None = None
+    curriculum: Sequence[Curriculum] = ()
     rollout: Rollout = _default(rollouts.groups)
     shaping: Sequence[Shaping] = ()
     advantage: Sequence[Advantage] = _default(advantages.group_relative)
     correction: Sequence[Correction] = ()
     objective: Objective = _default(objectives.clipped)
     penalty: Sequence[Objective] = ()
+    value: value_heads.Value = value_heads.squared_error
     group_size: Count = 8
     minibatches: Count = 1
     epochs: Count = 1
@@ -77,12 +92,13 @@ class Reinforcement(LanguageExperiment):
                 f"config.minibatches ({self.minibatches}) exceeds config.prompts ({self.prompts}), "
                 "but each minibatch holds whole groups."
             )
-        for one in self._parts:
-            if self.group_size < (least := getattr(one.fn, "min_group_size", 1)):
-                raise UserError(f"{one.name} needs a config.group_size of at least {least}.")
+        super().__post_init__()
+        for one in self.curriculum:
+            parts = declarations.within(self._parts)
+            declarations.check_beside(parts, one.name, [jobs.CHOOSES_PROBLEMS])
         biased = {"top_k": self.top_k, "top_p": (self.top_p or 1) < 1}
         for name, is_set in (biased | {"logit_transform": self.logit_transform}).items():
-            if is_set and "sampler_logprob" not in _needs(self._parts):
+            if is_set and "sampler_logprob" not in self._needs:
                 raise UserError(
                     f"config.{name} makes samples off-policy, so training needs a correction: "
                     "add --config.correction=truncated_importance."
@@ -90,7 +106,7 @@ class Reinforcement(LanguageExperiment):
 
     def check(self, steps: int) -> None:
         super().check(steps)
-        if self.staleness and "sampler_logprob" not in _needs(self._parts):
+        if self.staleness and "sampler_logprob" not in self._needs:
             logger.warning(
                 "config.staleness makes samples off-policy, and nothing corrects for that. "
                 "Try --config.correction=truncated_importance."
@@ -117,7 +133,7 @@ class Reinforcement(LanguageExperiment):
 
         fill_queue()  # which has anything to do only in the first step
         batch = keeper.unpack(queue.pop(0)) if queue else roll_out()
-        batch = self._with_requested_columns(batch, context)
+        batch = self._with_columns(batch, self._scored_beforehand, context)
         for name, transform in self._transforms.items():
             batch = run(name, transform, batch)
         minibatches = list(self._minibatches(batch, context))
@@ -135,17 +151,12 @@ class Reinforcement(LanguageExperiment):
         state, logged = self._finish(state, updates[-1].trainable, ledger, metrics)
         return self._with_records(state, logged, batch)
 
-    def _with_requested_columns(self, batch: Batch, context: Context) -> Batch:
-        wanted = _needs(self._transforms.values())
+    @property
+    def _scored_beforehand(self) -> set[str]:
+        wanted = declarations.needed(self._transforms.values())
         # In a lone update the objective's own forward pass gives it the `old_` columns.
-        wanted |= _needs(self._objectives) & {"reference_logprob"}
-        if self.epochs * self.minibatches > 1:
-            wanted.add("old_logprob")
-        for model in sorted({ON_REQUEST[name][0] for name in wanted & set(ON_REQUEST)}):
-            stats = context.score(batch, model=model)._asdict()
-            found = {name: stats[stat] for name, (of, stat) in ON_REQUEST.items() if of == model}
-            batch = batch.replace(**found)
-        return batch
+        wanted |= declarations.needed(self._objectives) & {"reference_logprob"}
+        return wanted | ({"old_logprob"} if self.epochs * self.minibatches > 1 else set())
 
     def _begin_updates(
         self, state: State, minibatches: Sequence[Batch], step: int
@@ -181,11 +192,11 @@ class Reinforcement(LanguageExperiment):
 
     def _with_learner_columns(self, batch: Batch) -> Batch:
         blank = np.zeros(batch.mask.shape, np.float32)
-        names = ["advantage", *_needs(self._objectives)]
+        names = ["advantage"]
         names += ["token_reward"] * bool(self.shaping) + ["weight"] * bool(self.correction)
         scores = ["reward", *(f"reward/{scorer.name}" for scorer in self._equipment.rewards)]
         columns = dict.fromkeys(names, blank) | dict.fromkeys(scores, blank[:, 0])
-        return Batch(columns | dict(batch))
+        return super()._with_learner_columns(Batch(columns | dict(batch)))
 
     @property
     def _sampled(self) -> dict[str, tuple[int, int]]:
@@ -210,28 +221,45 @@ class Reinforcement(LanguageExperiment):
 
     @property
     def _parts(self) -> list[Part]:
-        return [self.rollout, *self._transforms.values(), *self._objectives]
+        return [*self.reward, self.rollout, *self._transforms.values(), *self._objectives]
 
     @property
-    def _needs_reference(self) -> bool:
-        return "reference_logprob" in _needs(self._parts)
+    def _group_size(self) -> int:
+        return self.group_size
 
     @property
     def _reward_weights(self) -> Sequence[float]:
         return [1.0] * len(self.reward) if self.reward_weights is None else self.reward_weights
 
     @functools.cached_property
+    def _task(self) -> Task:
+        task = super()._task
+        for one in self.curriculum:
+            if not isinstance(task := one(task), Task):
+                raise UserError(f"config.curriculum: {one.name} must return a Task.")
+        return task
+
+    @functools.cached_property
+    def _policy(self) -> Policy:
+        head = self.value() if "old_value" in self._needs else None
+        return dataclasses.replace(super()._policy, value=head)
+
+    @functools.cached_property
     def _equipment(self) -> Equipment:
         base = super()._equipment
         names = unique_names([reward.name for reward in self.reward])
-        scorers = [Scorer(n, r, self._workers) for n, r in zip(names, self.reward, strict=True)]
+        scorers: list[Scorer | BatchScorer] = [
+            BatchScorer(name, one)
+            if declarations.declared(one, "is_batch_reward")
+            else Scorer(name, one, self._workers)
+            for name, one in zip(names, self.reward, strict=True)
+        ]
         decoder = Decoder(base.sampler.policy, self.top_k, self.top_p, self.logit_transform)
         return dataclasses.replace(
             base,
             sampler=dataclasses.replace(base.sampler, decoder=decoder),
             recent=Recent(self.staleness + 2),
             rewards=dict(zip(scorers, self._reward_weights, strict=True)),
-            group_size=self.group_size,
             temperature=self.temperature,
         )
 
@@ -242,7 +270,3 @@ def _summary(updates: Sequence[Update], batch: Batch, step: int) -> tuple[Batch,
         batch = batch.replace(old_logprob=updates[0].logprob, old_entropy=updates[0].entropy)
     metrics = {k: float(np.mean([one.metrics[k] for one in updates])) for k in updates[0].metrics}
     return batch, metrics | diagnostics.of_tokens(batch, step)
-
-
-def _needs(parts: Any) -> set[str]:
-    return {column for one in parts for column in getattr(one.fn, "needs", ())}

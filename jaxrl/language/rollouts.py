@@ -6,13 +6,18 @@ from typing import Annotated, Any
 import numpy as np
 
 from jaxrl.errors import UserError
+from jaxrl.language import jobs
 from jaxrl.language.batch import Batch
 from jaxrl.language.context import Context
+from jaxrl.language.declarations import needs, role
 from jaxrl.language.diagnostics import in_varied_group
-from jaxrl.run.parts import Count, Range
+from jaxrl.run.parts import Count, Function, Range, Slot
 from jaxrl.tasks.problems import Problem
 
 __all__ = ["dynamic", "groups", "partial"]
+
+SLOT = Slot(__name__, inputs=("state", "problems", "context"))
+Rollout = Annotated[Function, SLOT]
 
 
 def groups(state: Any, problems: Sequence[Problem], context: Context) -> tuple[Any, Batch]:
@@ -20,6 +25,8 @@ def groups(state: Any, problems: Sequence[Problem], context: Context) -> tuple[A
     return state, context.sample(problems, reward=True)
 
 
+@needs(group_size=2)
+@role(does=jobs.CHOOSES_PROBLEMS)
 def dynamic(
     state: Any,
     problems: Sequence[Problem],
@@ -27,6 +34,7 @@ def dynamic(
     *,
     max_rounds: Count = 10,
     by: str | None = None,
+    rollout: Rollout = groups,
 ) -> tuple[Any, Batch]:
     """Replaces groups whose rewards are all equal with new problems' groups, as DAPO does.
 
@@ -35,20 +43,19 @@ def dynamic(
     """
     wanted = len(problems)
     column = f"reward/{by or context.reward_names[0]}"
-    rounds = [context.sample(problems, reward=True)]
+    rounds = []
     while True:
+        state, batch = rollout(state, problems, context)
+        rounds.append(batch)
         batch = Batch.concatenate(rounds)
         varied = in_varied_group(batch[column], batch.group)
         if len(set(batch.group[varied])) >= wanted or len(rounds) == max_rounds:
             break
-        rounds.append(context.sample(context.propose(wanted), reward=True))
+        problems = context.propose(wanted)
     context.log("sampling_rounds", len(rounds))
     # The batch keeps its shape even if it could not be filled, so that nothing compiles anew.
     useful_first = np.argsort(~varied, kind="stable")[: len(rounds[0].group)]
     return state, batch.replace(mask=batch.mask & varied[:, None]).take(useful_first)
-
-
-dynamic.min_group_size = 2  # type: ignore[attr-defined]
 
 
 def partial(
@@ -73,7 +80,7 @@ def partial(
         problems = [*problems, *context.propose(more)]
     pool = Batch.concatenate([*([carried] if carried else []), context.begin(problems)])
     # The oldest come first. Enough of them must finish now for later steps to have room.
-    left = pool.began[np.unique(pool.group, return_index=True)[1]] + max_carry - context.step
+    left = pool.began[pool.firsts] + max_carry - context.step
     due = (np.arange(1, len(left) + 1) - wanted * left).max()
     batch, rest = context.finish(pool, groups=wanted, including=range(due), reward=True)
     context.log("carried_tokens", rest.mask[~rest.finished].sum())

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from jaxrl.errors import UserError
-from jaxrl.language.batch import Batch, needs
+from jaxrl.language import jobs
+from jaxrl.language.batch import Batch
 from jaxrl.language.context import Context
+from jaxrl.language.declarations import needs, role
 from jaxrl.language.objectives import Estimator
 from jaxrl.ops import divergences
 from jaxrl.run.parts import Coefficient, Count
@@ -15,6 +17,7 @@ __all__ = ["kl_reward", "mask_truncated", "overlong"]
 
 
 @needs("old_logprob", "reference_logprob")
+@role(does=jobs.SHAPES_REWARD)
 def kl_reward(
     state: Any,
     batch: Batch,
@@ -28,6 +31,7 @@ def kl_reward(
     return state, batch.replace(token_reward=batch.get("token_reward", 0.0) - cost)
 
 
+@role(does=jobs.SHAPES_REWARD)
 def overlong(
     state: Any,
     batch: Batch,

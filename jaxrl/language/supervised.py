@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from jaxrl.language import diagnostics, objectives
+from jaxrl.language.batch import Batch
 from jaxrl.language.experiment import LanguageExperiment, Objective
-from jaxrl.language.handover import Models
 from jaxrl.run.experiment import Metrics, State
 from jaxrl.run.parts import Part
 from jaxrl.tasks.problems import Problem
@@ -27,22 +27,31 @@ class Supervised(LanguageExperiment):
     }
 
     def step(self, state: State) -> tuple[State, Metrics]:
-        context, ledger = self._begin(state, Models({}, self._handover))
+        context, ledger = self._begin(state, self._models(state))
         problems = context.propose(self.prompts)
         with ledger.timing("update"):
-            batch = self._equipment.encoder.demonstrations(problems)
+            wanted = self._needs & {"reference_logprob"}
+            batch = self._with_columns(self._batch(problems), wanted, context)
             trainable, frozen = state.arrays["policy"], self._untrained(state)
             done = self._learner.update(trainable, frozen, batch, context.step)
         ledger.tokens = int(batch.mask.sum())
-        entropy = diagnostics.mean(done.entropy[batch.mask])
-        return self._finish(state, done.trainable, ledger, done.metrics | {"entropy": entropy})
+        if not self._policy.only_values:
+            context.log("entropy", diagnostics.mean(done.entropy[batch.mask]))
+        return self._finish(state, done.trainable, ledger, done.metrics)
 
     def evaluate(self, state: State, key: jax.Array) -> Metrics:
         if not self._held_out:
             return {}
-        batch = self._equipment.encoder.demonstrations(self._held_out)
+        terms = {f"eval/{name}": value for name, value in self._held_out_terms(state, key).items()}
+        return super().evaluate(state, key) | terms
+
+    def _batch(self, problems: Sequence[Problem]) -> Batch:
+        return self._equipment.encoder.demonstrations(problems)
+
+    def _held_out_terms(self, state: State, key: jax.Array) -> dict[str, float]:
+        batch = self._batch(self._held_out)
         logprob = np.asarray(self._policy.score(self._weights(state), batch, 1.0).logprob)
-        return super().evaluate(state, key) | {"eval/loss": -diagnostics.mean(logprob[batch.mask])}
+        return {"loss": -diagnostics.mean(logprob[batch.mask])}
 
     @property
     def _objectives(self) -> Sequence[Part]:
@@ -50,5 +59,5 @@ class Supervised(LanguageExperiment):
 
     def _check(self, problems: Sequence[Problem]) -> None:
         super()._check(problems)
-        for problem in problems:
-            self._equipment.encoder.demonstration(problem)
+        if problems:
+            self._batch(problems)

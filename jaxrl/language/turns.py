@@ -27,6 +27,7 @@ def unwritten(
         "sampler_logprob": np.float32,
         "policy_version": np.int32,
         "turn_reward": np.float32,
+        "given": bool,
     }
     by_sequence: dict[str, Any] = {"stopped": bool, "finished": bool, "env_return": np.float64}
     by_sequence |= dict.fromkeys(["turns", "began", "episode", *COUNTS], np.int32)
@@ -40,6 +41,16 @@ def unwritten(
         messages=objects([[]] * count),
         env_fault=objects([None] * count),
     )
+
+
+def write(batch: Batch, ids: Sequence[Sequence[int]], texts: Sequence[str]) -> None:
+    """Makes each empty sequence a whole message, which is `given` and yet carries a loss."""
+    for row, (own, text) in enumerate(zip(ids, texts, strict=True)):
+        span = row, slice(len(own))
+        batch.tokens[span], batch.turn[span], batch.length[row] = own, 0, len(own)
+        batch.mask[span] = batch.given[span] = True
+        batch.completion[row], batch.messages[row] = text, [{"role": "assistant", "content": text}]
+    batch.turns[:] = batch.stopped[:] = batch.finished[:] = 1
 
 
 class Turns:

@@ -9,6 +9,7 @@ from jaxrl.models.rope import Llama3Scaling
 from jaxrl.models.transformer import Transformer
 
 _CLASSES = {"llama": "LlamaForCausalLM", "qwen2": "Qwen2ForCausalLM", "qwen3": "Qwen3ForCausalLM"}
+_SCORER = "ForSequenceClassification"
 _OWN_MODEL = "You can bring your own as --config.model=file.py:function."
 
 
@@ -16,7 +17,8 @@ def from_config(config: Mapping[str, Any], name: str) -> Transformer:
     """Refuses whatever would make our logits differ from the checkpoint's."""
     family = config.get("model_type")
     classes = config.get("architectures") or []
-    if family not in _CLASSES or (classes and _CLASSES[family] not in classes):
+    scores = is_scorer(config)
+    if family not in _CLASSES or (classes and _CLASSES[family] not in classes and not scores):
         raise UserError(
             f"{name} has the architecture {', '.join(classes) or family} (model_type {family!r}). "
             f"Supported: {', '.join(_CLASSES.values())}. {_OWN_MODEL}"
@@ -35,7 +37,7 @@ def from_config(config: Mapping[str, Any], name: str) -> Transformer:
             kv_heads=config.get("num_key_value_heads") or heads,
             head_dim=config.get("head_dim") or (128 if family == "qwen3" else width // heads),
             mlp_width=config["intermediate_size"],
-            tied=bool(config.get("tie_word_embeddings")),
+            tied=scores or bool(config.get("tie_word_embeddings")),  # a scorer has no other head
             norm_epsilon=config.get("rms_norm_eps", 1e-6),
             rope_theta=rope.get("rope_theta") or config.get("rope_theta") or 10_000.0,
             rope_scaling=_scaling(rope),
@@ -46,6 +48,17 @@ def from_config(config: Mapping[str, Any], name: str) -> Transformer:
         )
     except KeyError as error:
         raise UserError(f"The config.json of {name} lacks {error}.") from None
+
+
+def is_scorer(config: Mapping[str, Any]) -> bool:
+    return any(name.endswith(_SCORER) for name in config.get("architectures") or ())
+
+
+def as_scorer(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The config of the reward model that is made from this one."""
+    name = _CLASSES[config["model_type"]].replace("ForCausalLM", _SCORER)
+    labels = {"id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0}}
+    return {**config, "architectures": [name], **labels}
 
 
 def llama_config(net: Transformer) -> dict[str, Any]:

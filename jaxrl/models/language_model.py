@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
@@ -82,6 +83,7 @@ class LanguageModel:
       save: writes parameters to an empty folder. Without it they go to `model.safetensors`, named
         by their paths, beside the tokenizer.
       fingerprint: returns a hash of the starting parameters, more cheaply than by loading them.
+      load_scorer: makes it a reward model, by returning the `[width, 1]` kernel of its head.
     """
 
     network: Network
@@ -89,6 +91,16 @@ class LanguageModel:
     load: Callable[[], Params] | None = None
     save: Callable[[Params, Path], None] | None = None
     fingerprint: Callable[[], str] | None = None
+    load_scorer: Callable[[], np.ndarray] | None = None
+
+    def digest(self) -> str | None:
+        """A hash of the starting parameters, if it has any."""
+        if self.fingerprint or not self.load:
+            return self.fingerprint() if self.fingerprint else None
+        digest = hashlib.sha256()
+        for leaf in jax.tree.leaves([self.load(), self.load_scorer and self.load_scorer()]):
+            digest.update(whole(leaf).tobytes())
+        return digest.hexdigest()
 
     def logits(self, token_ids: ArrayLike | list[int] | list[list[int]]) -> jax.Array:
         """Float32 `[..., token, vocab]` of unpadded `[..., token]` ids, before any training."""

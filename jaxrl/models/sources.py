@@ -18,7 +18,7 @@ from jaxrl.models.language_model import LanguageModel
 from jaxrl.models.tokenizer import Tokenizer, build_tokenizer
 from jaxrl.models.transformer import Transformer
 from jaxrl.run.config import Config
-from jaxrl.run.files import write_json
+from jaxrl.run.files import read_json, write_json
 from jaxrl.run.options import FolderOrName
 from jaxrl.run.parts import Count, Part, Slot, part
 
@@ -33,7 +33,7 @@ def load_pretrained(
     template_options: Mapping[str, Any] | None = None,
     config: Mapping[str, Any] | None = None,
 ) -> LanguageModel:
-    """A Llama, Qwen2 or Qwen3 checkpoint. Its tokenizer and weights are fetched when first needed.
+    """A Llama, Qwen2 or Qwen3 checkpoint or reward model. Its files are fetched when needed.
 
     Args:
       name: a Hugging Face id, or a folder.
@@ -73,9 +73,13 @@ def load_pretrained(
         dtype = max((tensor.dtype for tensor in tensors.values()), key=lambda d: d.itemsize).name
         write_json(folder / "config.json", files.config | {"dtype": dtype, "torch_dtype": dtype})
 
+    def load_scorer() -> np.ndarray:
+        return weights.read_scorer(weights.Tensors.open(files.shards), files.name)
+
     return LanguageModel(
         network=net,
         tokenizer=tokenizer,
+        load_scorer=load_scorer if architectures.is_scorer(known) else None,
         load=lambda: weights.read(net, weights.Tensors.open(files.shards), files.name),
         save=save,
         fingerprint=fingerprint,
@@ -130,21 +134,50 @@ def export(model: LanguageModel, params: Params, folder: Path) -> None:
         model.tokenizer.save(folder)
 
 
-def _exported(folder: str, maker: Part) -> LanguageModel:
+def export_scorer(model: LanguageModel, params: Params, kernel: np.ndarray, folder: Path) -> None:
+    """A reward model, which for our own transformer is also one that transformers loads."""
+    export(model, params, folder)
+    weights.replace_head(folder, kernel)
+    if (file := folder / "config.json").exists():
+        # transformers would take the text's own end token for padding, and score the one before.
+        config = architectures.as_scorer(read_json(file)) | {"dtype": "float32"}
+        if config.get("pad_token_id") in model.tokenizer.stop_ids:
+            config["pad_token_id"] = None
+        write_json(file, config | {"torch_dtype": "float32"})
+
+
+def checked(source: Part, name: str) -> LanguageModel:
+    if not isinstance(model := source(), LanguageModel):
+        raise UserError(f"{name}: {source.name} must return a LanguageModel.")
+    return model
+
+
+def _exported(folder: str, maker: Part, scores: bool = False) -> LanguageModel:
     """The model that a stage made with `maker`, with the weights that it exported."""
     files, model = hub.ModelFiles(folder), maker()
+    net = model.network
+    if scores and model.save and isinstance(net, Transformer):
+        net = dataclasses.replace(net, tied=True)  # its export has no language head
+
+    def stored() -> weights.Tensors:
+        return weights.Tensors.open(sorted(Path(folder).glob("*.safetensors")))
 
     def load() -> Params:
-        tensors = weights.Tensors.open(sorted(Path(folder).glob("*.safetensors")))
+        tensors = stored()
         if model.save is None:
-            return unflatten_dict({key: tensors[key] for key in tensors.files}, sep=".")
-        if not isinstance(model.network, Transformer):
+            own = {key: tensors[key] for key in tensors.files if key != weights.SCORE}
+            return unflatten_dict(own, sep=".")
+        if not isinstance(net, Transformer):
             raise UserError("A stage cannot read back a model that has its own `save`.")
-        return weights.read(model.network, tensors, folder)
+        return weights.read(net, tensors, folder)
 
-    fingerprint = files.fingerprint if model.save else None
     return dataclasses.replace(
-        model, tokenizer=lambda: model.tokenizer, load=load, fingerprint=fingerprint
+        model,
+        network=net,
+        tokenizer=lambda: model.tokenizer,
+        load=load,
+        fingerprint=files.fingerprint if model.save else None,
+        load_scorer=(lambda: weights.read_scorer(stored(), folder)) if scores else None,
     )
 
 
@@ -152,11 +185,14 @@ def _after_stage(folder: str, stage: Config) -> Part:
     maker = stage.experiment.options["model"]
     while isinstance(maker, Config):
         maker = maker.experiment.options["model"]
-    return Part(_exported, {"folder": folder, "maker": maker})
+    scores = getattr(stage.experiment.fn, "exports_scorer", False)
+    return Part(_exported, {"folder": folder, "maker": maker, "scores": scores})
 
 
 def _named(name: str) -> ConfigDict:
     return part(load_pretrained, name=name)
 
 
-Model = Annotated[Part, Slot(__name__, natural=_named, after_stage=_after_stage)]
+_INHERITED = {name: name for name in ("seed", "task", "max_prompt_tokens", "max_new_tokens")}
+SLOT = Slot(__name__, natural=_named, after_stage=_after_stage, inherits=_INHERITED)
+Model = Annotated[Part, SLOT]

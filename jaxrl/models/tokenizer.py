@@ -113,7 +113,19 @@ class Tokenizer:
 
     def encode_target(self, text: str) -> list[int]:
         """Ids of a completion to imitate, with the stop token that ends it."""
-        return [*self._ids(text, special=False), *self._closing]
+        return [*self.encode_text(text), *self._closing]
+
+    def encode_text(self, text: str) -> list[int]:
+        """Ids of a piece of a completion."""
+        return self._ids(text, special=False)
+
+    def encode_ending(self, *, chat: bool) -> list[int]:
+        """Ids of all that follows a reply in a finished text, as reward models are shown it."""
+        if not chat:
+            return list(self.stop_ids[:1])
+        return self.encode_text(
+            self._render(_EXCHANGE, add_generation_prompt=False).rpartition(_ANSWER)[2]
+        )
 
     def save(self, folder: Path) -> None:
         """Writes the files that `from_folder` and transformers read."""
@@ -126,8 +138,7 @@ class Tokenizer:
     @functools.cached_property
     def _closing(self) -> tuple[int, ...]:
         if self.template and self.chat:
-            after = self._render(_EXCHANGE, add_generation_prompt=False).rpartition(_ANSWER)[2]
-            for token in self._ids(after, special=False):
+            for token in self.encode_ending(chat=True):
                 if token in self.stop_ids:
                     return (token,)
         return self.stop_ids[:1]

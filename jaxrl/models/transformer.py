@@ -80,6 +80,14 @@ class Transformer:
     def head(self, variables: Params) -> jax.Array:
         return _table(variables["params"], "embedding" if self.tied else "head")
 
+    def first_layers(self, variables: Params, count: int) -> tuple["Transformer", Params]:
+        """The network that ends after `count` layers, with the same final norm."""
+        own = {
+            name: tree | {"layers": jax.tree.map(lambda w: w[:count], tree["layers"])}
+            for name, tree in variables.items()
+        }
+        return dataclasses.replace(self, layers=count), own
+
     def _rotation(self, positions: jax.Array) -> tuple[jax.Array, jax.Array]:
         return rope.rotation(positions, self.head_dim, self.rope_theta, self.rope_scaling)
 

@@ -20,6 +20,7 @@ from jaxrl.models.transformer import Transformer
 from jaxrl.run.files import write_json
 
 SHARD_BYTES = 5 * 10**9
+SCORE = "score.weight"
 _EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 _UNSTACKED = {"embedding": _EMBEDDING, "head": _HEAD, "norm": "model.norm.weight"}
 _BLOCKS = dict.fromkeys(("q_proj", "k_proj", "v_proj", "o_proj", "q_norm", "k_norm"), "self_attn.")
@@ -89,6 +90,23 @@ def read(net: Transformer, tensors: Tensors, name: str) -> Params:
     return unflatten_dict({p: Stored(tensors, p, names[p], x.shape) for p, x in shapes.items()})
 
 
+def read_scorer(tensors: Tensors, name: str) -> np.ndarray:
+    """`[width, 1]`."""
+    if SCORE not in tensors.files or tensors.shape(SCORE)[0] != 1:
+        raise UserError(f"{name} is no reward model: it needs a {SCORE} with one output.")
+    return tensors[SCORE].astype(np.float32).T
+
+
+def replace_head(folder: Path, kernel: np.ndarray) -> None:
+    """Rewrites the tensors in `folder` with a `[width, 1]` scorer in place of the language head."""
+    old = Tensors.open(shards := sorted(folder.glob("*.safetensors")))
+    tensors = {key: old[key] for key in old.files if key != _HEAD} | {SCORE: kernel.T}
+    for file in shards:
+        file.unlink()
+    (folder / hub.INDEX).unlink(missing_ok=True)
+    write(tensors, folder)
+
+
 def to_tensors(net: Transformer, params: Params, source: Tensors | None) -> dict[str, np.ndarray]:
     """Undoes `read`. Keeps the source's types if that rounds nothing, and otherwise float32."""
     tensors = {}
@@ -144,7 +162,10 @@ def _flip(path: tuple[str, ...], tensor: np.ndarray) -> np.ndarray:
 
 def _check_names(tensors: Tensors, wanted: set[str], name: str) -> None:
     spare = {key for key in set(tensors.files) - wanted if not key.endswith("rotary_emb.inv_freq")}
-    for fault, keys in (("lacks", wanted - set(tensors.files)), ("has unknown", spare - {_HEAD})):
+    for fault, keys in (
+        ("lacks", wanted - set(tensors.files)),
+        ("has unknown", spare - {_HEAD, SCORE}),
+    ):
         if keys:
             listed = ", ".join(sorted(keys)[:3]) + f" and {len(keys) - 3} more" * (len(keys) > 3)
             raise UserError(f"{name} {fault} tensors: {listed}.")

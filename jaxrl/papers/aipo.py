@@ -1,6 +1,6 @@
 """AIPO, from LlamaRL, arXiv 2505.24034."""
 
-from jaxrl.language import Batch, needs, objectives
+from jaxrl.language import Batch, corrections, needs, objectives
 from jaxrl.ops import aggregations
 from jaxrl.run.parts import Coefficient
 
@@ -8,6 +8,7 @@ __all__ = ["one_sided"]
 
 
 @needs("sampler_logprob")
+@corrections.weighs_for_sampler
 def one_sided(
     batch: Batch,
     *,

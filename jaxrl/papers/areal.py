@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.language import Batch, Context, needs, objectives
+from jaxrl.language import Batch, Context, corrections, needs, objectives
 from jaxrl.ops import aggregations
 from jaxrl.run.parts import Coefficient, Positive
 
@@ -12,6 +12,7 @@ __all__ = ["around_sampler", "decoupled"]
 
 
 @needs("old_logprob", "sampler_logprob")
+@corrections.weighs_for_sampler
 def decoupled(state: Any, batch: Batch, context: Context, *, cap: Positive = 5.0) -> Any:
     """A correction, by the learner's probability over the sampler's. Past `cap`, a token has none.
 
@@ -25,6 +26,7 @@ def decoupled(state: Any, batch: Batch, context: Context, *, cap: Positive = 5.0
 
 
 @needs("sampler_logprob")
+@corrections.weighs_for_sampler
 def around_sampler(
     batch: Batch,
     *,

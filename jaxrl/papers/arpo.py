@@ -26,26 +26,22 @@ def replaying(
     """A rollout that keeps each problem's last `capacity` episodes with a reward above `success`.
 
     One of them, at random, replaces the first member of a group that is failing on both counts.
-    Problems must come again, and two count as one if their prompt, columns and source are equal.
+    Problems must come again, and are known by their `key`.
     """
     batch = context.sample(problems, reward=True)
     pool, rows = Batch.concatenate([batch, *([stored] if stored else [])]), len(batch.group)
-    known: dict[str, list[int]] = {}  # rows of the pool, with the latest to succeed last
+    known: dict[int, list[int]] = {}  # rows of the pool, with the latest to succeed last
     for row in range(rows, len(pool.group)):
-        known.setdefault(_name(pool.problem[row]), []).append(row)
+        known.setdefault(pool.problem[row].key, []).append(row)
     chosen, rewards = np.arange(rows), batch.reward.reshape(len(problems), -1)
     lots = np.asarray(jax.random.uniform(context.key(), (len(problems),)))
     failing = (rewards.mean(axis=1) < failing_mean) & (rewards.std(axis=1) < failing_spread)
     for group in np.flatnonzero(failing).tolist():
-        if earlier := known.get(_name(problems[group])):
+        if earlier := known.get(problems[group].key):
             chosen[group * rewards.shape[1]] = earlier[int(lots[group] * len(earlier))]
     context.log("replayed", (chosen >= rows).sum() / len(problems))
     for row in np.flatnonzero(batch.reward > success).tolist():
-        name = _name(batch.problem[row])
+        name = batch.problem[row].key
         known[name] = [*known.pop(name, ()), row][-capacity:]
     latest = [row for own in list(known.values())[-max_problems:] for row in own]
     return pool.take(np.array(latest, int)), pool.take(chosen).replace(group=batch.group)
-
-
-def _name(problem: Problem) -> str:
-    return repr((problem.task, problem.source, problem.prompt, problem.columns))

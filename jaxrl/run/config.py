@@ -81,7 +81,8 @@ def check(
     given = {k: entries.pop(k) for k in list(entries) if owner(fn, k, where) is Settings}
     settings = Settings(**options.Checker({}, check).options(Settings, given, None, where))
     steps = settings.steps if horizon is None else horizon
-    checker = options.Checker(parts.defaults(fn) | entries | {"steps": steps}, check)
+    top = parts.defaults(fn) | entries | {"steps": steps, "seed": settings.seed}
+    checker = options.Checker(top, check)
     return Config(Part(fn, checker.options(fn, entries, None, where)), settings, slot)
 
 

@@ -157,7 +157,7 @@ class Checker:
         values = {k: v for k, v in (parts.defaults(fn) | dict(given)).items() if k not in taken}
         for name, key in slot.inherits.items() if slot else ():
             if name in parts.keywords(fn) and values.get(name) is None:
-                values[name] = self.top[key]
+                values[name] = self.top.get(key)
         label = where if slot is None else f"{where} ({parts.name_of(fn)})"
         specs = {name: option_spec(fn, name, slot, where=label) for name in values}
         for name, p in parts.keywords(fn).items():

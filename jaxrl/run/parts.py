@@ -92,6 +92,9 @@ class Part:
             for name, value in self.options.items()
             if isinstance(value, Part) and value.slot is SCHEDULE
         }
+        for name, value in self.options.items():  # one of its own kind, which it wraps
+            if isinstance(value, Part) and self.slot and value.slot is self.slot:
+                now[name] = value.at(step, cast)
         return dataclasses.replace(self, options={**self.options, **now})
 
 

@@ -1,6 +1,6 @@
 """Text tasks and their rewards. Reward workers import this, so nothing here imports JAX."""
 
-from jaxrl.tasks import rewards, tools
+from jaxrl.tasks import curricula, pairs, rewards, tools
 from jaxrl.tasks.answers import check_answer, extract_answer
 from jaxrl.tasks.catalogue import (
     arithmetic,
@@ -11,6 +11,7 @@ from jaxrl.tasks.catalogue import (
     paths,
     reasoning_gym,
     routes,
+    satisfiability,
     with_tools,
 )
 from jaxrl.tasks.problems import Problem, Task, TextEnvironment
@@ -21,15 +22,18 @@ __all__ = [
     "TextEnvironment",
     "arithmetic",
     "check_answer",
+    "curricula",
     "extract_answer",
     "from_file",
     "gsm8k",
     "guessing",
     "mixture",
+    "pairs",
     "paths",
     "reasoning_gym",
     "rewards",
     "routes",
+    "satisfiability",
     "tools",
     "with_tools",
 ]

@@ -39,6 +39,11 @@ def extract_answer(text: str) -> str | None:
     return None
 
 
+def final_answer(text: str) -> str:
+    """The marked answer, or else the last number, what follows "answer is", or the whole text."""
+    return _plain(extract_answer(text) or _last_number(text) or _stated(text) or text)
+
+
 def check_answer(completion: str, answer: str | float | Sequence[str | float]) -> bool:
     """Whether a completion's final answer is `answer`, or any of a list of answers.
 

@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 from jaxrl.data import tables
 from jaxrl.run.parts import Count, NonNegative, Part, Slot, part
 from jaxrl.tasks import tools as tools_module
+from jaxrl.tasks.formulas import satisfiability
 from jaxrl.tasks.games import guessing
 from jaxrl.tasks.graphs import paths
 from jaxrl.tasks.interaction import WithTools
@@ -28,6 +29,7 @@ __all__ = [
     "paths",
     "reasoning_gym",
     "routes",
+    "satisfiability",
     "with_tools",
 ]
 

@@ -9,7 +9,7 @@ from typing import Any
 from jaxrl.errors import UserError
 from jaxrl.tasks import calls
 from jaxrl.tasks.conversations import is_prompt
-from jaxrl.tasks.problems import Problem, Task, TextEnvironment
+from jaxrl.tasks.problems import Problem, Task, TextEnvironment, Wrapped
 from jaxrl.tasks.rewards import cannot_hang
 
 _HELD_OUT_SEEDS = 1_000_000
@@ -63,8 +63,7 @@ def _started(make: Callable[[], TextEnvironment], seed: int, prompt: Any) -> Tex
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class WithTools(Task):
-    inner: Task
+class WithTools(Wrapped):
     tools: Sequence[calls.Tool]
     max_turns: int
 
@@ -80,15 +79,6 @@ class WithTools(Task):
 
     def held_out(self, count: int) -> list[Problem]:
         return self._equipped(self.inner.held_out(count))
-
-    def observe(self, state: Any, problems: Sequence[Problem], rewards: Sequence[float]) -> Any:
-        return self.inner.observe(state, problems, rewards)
-
-    def holds_out(self, problem: Problem) -> bool:
-        return self.inner.holds_out(problem)
-
-    def fingerprint(self) -> str:
-        return self.inner.fingerprint()
 
     def longest(self, count: int) -> list[Problem]:
         return self._equipped(self.inner.longest(count))

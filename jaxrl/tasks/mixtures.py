@@ -25,17 +25,21 @@ class Mixture(Task):
                 f"A mixture of {len(parts)} tasks needs as many weights, not all zero: {weights}."
             )
         names = unique_names([_label(part) for part in parts])
-        self._tasks = {name: as_task(part, name) for name, part in zip(names, parts, strict=True)}
+        self.tasks = {name: as_task(part, name) for name, part in zip(names, parts, strict=True)}
         self._weights = [weight / sum(weights) for weight in weights]
 
-    def propose(self, state: Any, count: int, seed: int) -> tuple[Any, list[Problem]]:
+    def propose(
+        self, state: Any, count: int, seed: int, only: str = ""
+    ) -> tuple[Any, list[Problem]]:
+        """`only` names the one task to draw from."""
         start, states = state or (0, {})
         states, problems = dict(states), []
         for index in range(start, start + count):
-            [name] = random.Random(f"{seed} {index}").choices(list(self._tasks), self._weights)
+            [name] = random.Random(f"{seed} {index}").choices(list(self.tasks), self._weights)
+            name = only or name
             # Tasks may overlap, so one's training problem may be held out by another.
             for _ in range(_MAX_REDRAWS):
-                states[name], [problem] = self._tasks[name].propose(states.get(name), 1, seed)
+                states[name], [problem] = self.tasks[name].propose(states.get(name), 1, seed)
                 if not self.holds_out(problem):
                     break
             else:
@@ -45,14 +49,14 @@ class Mixture(Task):
 
     def observe(self, state: Any, problems: Sequence[Problem], rewards: Sequence[float]) -> Any:
         count, states = state[0], dict(state[1])
-        for name, task in self._tasks.items():
+        for name, task in self.tasks.items():
             if own := [index for index, problem in enumerate(problems) if problem.task == name]:
                 heard = [problems[i] for i in own], [rewards[i] for i in own]
                 states[name] = task.observe(states.get(name), *heard)
         return count, states
 
     def held_out(self, count: int) -> list[Problem]:
-        shares = zip(self._tasks.items(), self._weights, strict=True)
+        shares = zip(self.tasks.items(), self._weights, strict=True)
         return [
             dataclasses.replace(problem, task=name)
             for (name, task), weight in shares
@@ -60,13 +64,13 @@ class Mixture(Task):
         ]
 
     def holds_out(self, problem: Problem) -> bool:
-        return any(task.holds_out(problem) for task in self._tasks.values())
+        return any(task.holds_out(problem) for task in self.tasks.values())
 
     def fingerprint(self) -> str:
-        return " ".join(task.fingerprint() for task in self._tasks.values())
+        return " ".join(task.fingerprint() for task in self.tasks.values())
 
     def longest(self, count: int) -> list[Problem]:
-        return [problem for task in self._tasks.values() for problem in task.longest(count)]
+        return [problem for task in self.tasks.values() for problem in task.longest(count)]
 
 
 def _label(part: Part) -> str:

@@ -74,6 +74,12 @@ class Problem:
     def has_turns(self) -> bool:
         return bool(self.environment or self.tools)
 
+    @functools.cached_property
+    def key(self) -> int:
+        """A 63-bit hash by which to know it again: of its task, source, prompt and columns."""
+        text = repr((self.task, self.source, self.prompt, self.columns)).encode(errors="replace")
+        return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest()) >> 1
+
 
 class Task(abc.ABC):
     """Proposes training problems and hears their results. A curriculum is a `Task`.
@@ -93,6 +99,10 @@ class Task(abc.ABC):
         """Hears the reward of each training sample, NaN if it went unscored."""
         return state
 
+    def metrics(self, state: Any) -> dict[str, float]:
+        """Logged after each step, under `train/`."""
+        return {}
+
     def holds_out(self, problem: Problem) -> bool:
         """Whether `problem` is among the held-out ones, so that a mixture never trains on it."""
         return False
@@ -106,10 +116,42 @@ class Task(abc.ABC):
         return []
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Wrapped(Task):
+    """Does as `inner` does, except where a subclass differs."""
+
+    inner: Task
+
+    def propose(self, state: Any, count: int, seed: int) -> tuple[Any, list[Problem]]:
+        return self.inner.propose(state, count, seed)
+
+    def held_out(self, count: int) -> list[Problem]:
+        return self.inner.held_out(count)
+
+    def observe(self, state: Any, problems: Sequence[Problem], rewards: Sequence[float]) -> Any:
+        return self.inner.observe(state, problems, rewards)
+
+    def metrics(self, state: Any) -> dict[str, float]:
+        return self.inner.metrics(state)
+
+    def holds_out(self, problem: Problem) -> bool:
+        return self.inner.holds_out(problem)
+
+    def fingerprint(self) -> str:
+        return self.inner.fingerprint()
+
+    def longest(self, count: int) -> list[Problem]:
+        return self.inner.longest(count)
+
+
+def as_text(prompt: Prompt) -> str:
+    """Without the roles of any messages."""
+    return prompt if isinstance(prompt, str) else "\n".join(str(m.get("content")) for m in prompt)
+
+
 def identity(prompt: Prompt) -> int:
     """A hash that ignores case, spacing and the order of operands, as in `3 + 5` and `5 + 3`."""
-    text = prompt if isinstance(prompt, str) else " ".join(str(m.get("content")) for m in prompt)
-    text = " ".join(re.findall(r"\w+|\S", text.casefold()))
+    text = " ".join(re.findall(r"\w+|\S", as_text(prompt).casefold()))
     words = _EXPRESSION.sub(lambda found: " ".join(sorted(found[0].split())), text)
     return int.from_bytes(hashlib.blake2b(words.encode(errors="replace"), digest_size=8).digest())
 

@@ -18,6 +18,7 @@ from jaxrl.run import files
 from jaxrl.run.options import FilePath
 from jaxrl.run.parts import Count, Fraction
 from jaxrl.tasks.interaction import Interactive
+from jaxrl.tasks.pairs import SIDES
 from jaxrl.tasks.problems import Listed, Problem, Prompt, Task, identity
 
 logger = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ def from_file(
       prompt_column: by default the first of `prompt`, `question`, `problem` and `messages`.
       answer_column: by default `answer`, or else `solution`.
       completion_column: what supervised training imitates; by default `completion`, `solution`,
-        a closing assistant message, or else the answer.
+        `chosen`, a closing assistant message, or else the answer.
       encoding: needed only if the file is not UTF-8 and has no byte-order mark.
       decimal_mark: how a CSV or TSV file writes its answers; needed only if one is ambiguous.
       max_row_chars: a longer row is refused, as it is most likely many rows run together.
@@ -58,7 +59,7 @@ def from_file(
     reader = _Reader(prompt_column, answer_column, completion_column, decimal_mark)
 
     def read(file: str) -> list[Problem]:
-        header = [prompt_column] if prompt_column else _PROMPTS
+        header = [prompt_column] if prompt_column else [*_PROMPTS, "chosen"]
         rows = tables.read_rows(files.on_disk(file), header=header, encoding=encoding)
         return reader.problems((_within(max_row_chars, row) for row in rows), file)
 
@@ -139,17 +140,19 @@ class _Reader:
         asked = find(self.prompt_column, _PROMPTS, "prompt_column")
         answered = find(self.answer_column, _ANSWERS, "answer_column")
         shown = find(self.completion_column, _DEMONSTRATIONS, "completion_column")
-        if asked is None:
+        pair, shared = _pair({side: row.cells[names[side]] for side in SIDES if side in names}, row)
+        if asked is None and not shared:
             raise UserError(
                 f"{row.where}: no column is called {', '.join(_PROMPTS)}. "
                 f"Set the task's `prompt_column` to one of {list(row.cells)!r:.200}."
             )
-        prompt, reply = _prompt(row.cells[asked], row)
-        columns = {_column_name(k): v for k, v in row.cells.items() if k != asked}
+        prompt, reply = (shared, None) if shared else _prompt(row.cells[asked or ""], row)
+        columns = {_column_name(k): v for k, v in row.cells.items() if k != asked} | pair
         columns.pop("answer", None)
         if answered and not _blank(row.cells[answered]):
             columns["answer"] = self._answer(row.cells[answered], row)
-        targets = (_target(row.cells[shown]) if shown else None, reply, columns.get("answer"))
+        written = _target(row.cells[shown]) if shown else None
+        targets = written, pair.get("chosen"), reply, columns.get("answer")
         demonstration = next((t for t in targets if isinstance(t, str) and t), None)
         return Problem(prompt, columns, demonstration=demonstration, source=row.where)
 
@@ -204,6 +207,31 @@ def _target(value: Any) -> Any:
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], Mapping):
         return value[0].get("content")
     return None if _blank(value) else value if isinstance(value, str) else _text(value)
+
+
+def _pair(cells: Mapping[str, Any], row: Row) -> tuple[dict[str, str], Prompt | None]:
+    """The texts of a row's preference, and the messages before them if both sides give those."""
+    if len(cells) < len(SIDES):
+        return {}, None
+    texts, before = {}, []
+    for side, cell in cells.items():
+        if _blank(cell) or cell == []:
+            raise UserError(f"{row.where}: `{side}` is empty.")
+        try:
+            said, reply = _prompt(cell, row)
+        except UserError as error:
+            raise UserError(f"{error} It is the column `{side}`.") from None
+        if isinstance(said, str):
+            said, reply = [], cell if isinstance(cell, str) else _text(cell)
+        elif reply is None and [message["role"] for message in said] == ["assistant"]:
+            said, reply = [], said[0]["content"]
+        if reply is None:
+            raise UserError(f"{row.where}: `{side}` must end with the assistant's message.")
+        texts[side] = reply
+        before.append(said)
+    if before[0] != before[1]:
+        raise UserError(f"{row.where}: `chosen` and `rejected` differ before their last message.")
+    return texts, before[0] or None
 
 
 def _prompt(value: Any, row: Row) -> tuple[Prompt, str | None]:

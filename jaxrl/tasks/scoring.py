@@ -6,21 +6,20 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxrl.data.tables import fold
 from jaxrl.errors import UserError
 from jaxrl.run import hosts, parts
-from jaxrl.run.parts import Part, Slot
+from jaxrl.run.parts import Part
 from jaxrl.tasks import rewards
 from jaxrl.tasks.problems import Problem
 from jaxrl.tasks.workers import Outcome, Workers, attempt
 
 logger = logging.getLogger(__name__)
 
-RewardPart = Annotated[Part, Slot(rewards.__name__, fed=True)]
 FAILURES = ("error", "timeout", "no_value")
 _BROKEN_SHARE = 0.9
 _WINDOW, _ENOUGH = 64, 8  # a reward is judged on its latest samples, once there are enough

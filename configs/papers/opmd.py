@@ -1,0 +1,23 @@
+"""On stale samples, a penalty on the squared log-ratio steadies REINFORCE."""
+
+from ml_collections import ConfigDict
+
+from jaxrl import Claim, part
+from jaxrl.configs.papers import _testbed
+from jaxrl.papers import rec
+
+
+def get_config(scale: str = "laptop") -> ConfigDict:
+    config = _testbed.stale(scale)
+    config.penalty = part(rec.opmd)
+    return config
+
+
+def get_claim(scale: str = "laptop") -> Claim:
+    return _testbed.claim(scale)(
+        paper="Group-Relative REINFORCE Is Secretly an Off-Policy Algorithm, arXiv 2509.24203",
+        statement="On samples that are 32 updates old, OPMD scores higher than REINFORCE.",
+        arms={"OPMD": get_config(scale), "REINFORCE": _testbed.stale(scale)},
+        higher="OPMD",
+        mechanism="train/drift",
+    )

@@ -1,0 +1,25 @@
+"""The jobs that parts name in their `role`."""
+
+__all__ = [
+    "CHOOSES_PROBLEMS",
+    "COMPARES_SAMPLES",
+    "FITS_VALUES",
+    "HAS_TURNS",
+    "LACKS_DEMONSTRATIONS",
+    "SETS_ADVANTAGE",
+    "SETS_VALUE_TARGETS",
+    "SHAPES_REWARD",
+    "WEIGHS_FOR_SAMPLER",
+]
+
+CHOOSES_PROBLEMS = "chooses the problems to train on"
+COMPARES_SAMPLES = "rewards a sample by the others in its group"
+SHAPES_REWARD = "changes the rewards"
+SETS_ADVANTAGE = "sets the advantage"
+SETS_VALUE_TARGETS = "sets the value head's targets (as config.advantage=gae does)"
+FITS_VALUES = "trains the value head (as config.penalty=value_loss does)"
+WEIGHS_FOR_SAMPLER = "corrects for the sampler"
+
+# Of the task.
+HAS_TURNS = "has episodes of several turns"
+LACKS_DEMONSTRATIONS = "has no demonstrations"
