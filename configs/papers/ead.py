@@ -9,7 +9,7 @@ from jaxrl.papers import ead
 
 
 def get_config(scale: str = "laptop") -> ConfigDict:
-    """The schedule is shrunk so that a route of 40 hops ends near the lowest temperature."""
+    """The schedule is shrunk to the testbed: the 40th token is drawn at 0.1, and later 0.6."""
     config = _fixed(scale, 1.0)
     config.logit_transform = part(ead.annealed, span=50.0, growth=0.5, plain_tokens=1)
     config.correction = part(corrections.truncated_importance)
@@ -28,7 +28,9 @@ def get_claim(scale: str = "laptop") -> Claim:
 
 
 def _fixed(scale: str, temperature: float) -> ConfigDict:
+    """Only a shortest route counts here, or else pass@16 would reach its ceiling."""
     config = _testbed.grpo(scale, "long")
+    config.task.stretch = 1.0
     config.update(temperature=temperature, eval_temperature=1.0, eval_samples=16)
     if scale == "laptop":
         config.update(eval_problems=128, eval_every=40)

@@ -21,9 +21,9 @@ def get_config(scale: str = "laptop") -> ConfigDict:
 def get_claim(scale: str = "laptop") -> Claim:
     plain = get_config(scale)
     plain.shaping = []
-    return _testbed.claim(scale, "eval/length_when_right")(
+    return _testbed.claim(scale, "eval/wordiness")(
         paper="Kimi k1.5, arXiv 2501.12599",
-        statement="Right answers are longer without the length reward than with it.",
+        statement="Right answers exceed the shortest by more without the length reward.",
         arms={"no length reward": plain, "length reward": get_config(scale)},
         higher="no length reward",
         mechanism="train/brevity",

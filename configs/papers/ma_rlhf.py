@@ -9,6 +9,7 @@ from jaxrl.papers import ma_rlhf
 
 
 def get_config(scale: str = "laptop") -> ConfigDict:
+    """Rewards are summed, so that a success is worth as much as it is to PPO."""
     config = _testbed.with_ppo(scale, "long")
     config.advantage = [part(ma_rlhf.macro_gae), part(advantages.whiten)]
     return config

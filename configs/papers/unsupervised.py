@@ -19,10 +19,10 @@ def get_config(scale: str = "laptop") -> ConfigDict:
 
 def get_claim(scale: str = "laptop") -> Claim:
     start, early, late = (get_config(scale) for _ in range(3))
-    start.steps, early.steps = 0, max(late.steps // 10, 1)
+    start.steps, early.steps = 0, max(late.steps // 5, 1)
     return _testbed.claim(scale)(
         paper="How Far Can Unsupervised RLVR Scale LLM Training?, arXiv 2603.08660",
-        statement="Trained on majority votes, a model scores higher after 40 steps than at the "
+        statement="Trained on majority votes, a model scores higher after 80 steps than at the "
         "start, and than after 400.",
         arms={"start": start, "early": early, "late": late},
         higher="early",

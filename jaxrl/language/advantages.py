@@ -115,6 +115,7 @@ def gae(
 
 
 @needs("old_logprob")
+@role(does=jobs.ADDS_ADVANTAGE)
 def distillation(
     state: Any, batch: Batch, context: Context, *, teacher: Frozen, coefficient: Coefficient = 1.0
 ) -> tuple[Any, Batch]:

@@ -207,7 +207,8 @@ class Context:
         ledger.rewarded += [batch] * counted
         unaided = ~batch.given[:, 0]  # a start that was given says little of the problem
         if counted and ledger.task is not None and unaided.any():
-            heard = list(batch.problem[unaided]), total[unaided].tolist()
+            first = np.where(np.isnan(total), np.nan, batch[f"reward/{self.reward_names[0]}"])
+            heard = list(batch.problem[unaided]), first[unaided].tolist()
             ledger.keep(ledger.task.observe(ledger.task_state, *heard))
         return batch
 

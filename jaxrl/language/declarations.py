@@ -40,6 +40,10 @@ def declared(one: Part, name: str, default: Any = ()) -> Any:
     return getattr(one.fn, name, default)
 
 
+def does(one: Part, job: str) -> bool:
+    return job in declared(one, "does")
+
+
 def within(parts: Iterable[Any]) -> Iterator[Part]:
     """These parts, and the parts among their options."""
     for one in parts:
@@ -60,7 +64,7 @@ def check_together(parts: Iterable[Part]) -> None:
         check_beside([one], other.name, declared(other, "does"))
     for one in every:
         for job in declared(one, "relies_on"):
-            if not any(job in declared(other, "does") for other in every):
+            if not any(does(other, job) for other in every):
                 raise UserError(f"{one.name} needs a part that {job}, and the config has none.")
 
 

@@ -43,7 +43,6 @@ def summarise(batch: Batch, samples: int) -> dict[str, float]:
         "success": diagnostics.mean(success),
         "accuracy": diagnostics.mean(right),
         "accuracy_when_stopped": diagnostics.mean(right[batch.stopped]),
-        "length_when_right": diagnostics.mean(batch.length[success]),
         "distinct": len(solutions) / metrics["problems"],
         "unchecked": diagnostics.mean(np.isnan(batch.correct)),
     }
@@ -51,6 +50,10 @@ def summarise(batch: Batch, samples: int) -> dict[str, float]:
         pairs = zip(batch.completion, batch.problem, strict=True)
         answered = [gives_answer(text, problem.columns["answer"]) for text, problem in pairs]
         metrics["answered"] = diagnostics.mean(np.array(answered))
+    if all((problem.demonstration or "").split() for problem in batch.problem):
+        pairs = zip(batch.completion, batch.problem, strict=True)
+        ratios = [len(text.split()) / len(one.demonstration.split()) for text, one in pairs]
+        metrics["wordiness"] = diagnostics.mean(np.array(ratios)[success])
     for k in sorted({2**power for power in range(samples.bit_length())} | {samples}):
         metrics[f"pass@{k}"] = float(pass_at_k(success.reshape(-1, samples), k).mean())
     tasks = np.array([problem.task for problem in batch.problem])

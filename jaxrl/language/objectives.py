@@ -123,7 +123,7 @@ def value_loss(
 
 
 @needs("reference_logprob", group_size=2, whole_groups=True)
-@role(refuses=jobs.SETS_ADVANTAGE)
+@role(refuses=[jobs.SETS_ADVANTAGE, jobs.ADDS_ADVANTAGE, jobs.PAYS_TOKENS])
 def dpo(batch: Batch, *, beta: Coefficient = 0.1) -> Terms:
     """Direct preference optimisation, on each pair in a group whose rewards differ."""
     score = beta * summed(batch.logprob - batch.reference_logprob, batch)

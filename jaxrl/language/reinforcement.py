@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
@@ -33,7 +34,7 @@ from jaxrl.language.policy import Policy
 from jaxrl.models import value_heads
 from jaxrl.run.experiment import Metrics, State
 from jaxrl.run.parts import Count, Natural, Part, Positive, Range, Slot, unique_names
-from jaxrl.tasks.curricula import Curriculum
+from jaxrl.tasks import curricula
 from jaxrl.tasks.problems import Task
 from jaxrl.tasks.scoring import Scorer
 
@@ -47,6 +48,10 @@ Correction = Annotated[Part, Slot(corrections.__name__, inputs=_TRANSFORM)]
 LogitTransform = Annotated[Part, Slot(inputs=("logits", "position", "step"))]
 
 
+for _name in curricula.__all__:  # tasks cannot import this package
+    declarations.role(refuses=jobs.HIDES_SUCCESS)(getattr(curricula, _name))
+
+
 def _default(fn: Any) -> Any:
     """A function, which checking a config turns into the part or list that the field holds."""
     return fn
@@ -58,7 +63,7 @@ class Reinforcement(LanguageExperiment):
 
     reward: Sequence[rewards.Reward] = _default(rewards.correct)
     reward_weights: Sequence[float] | None = None
-    curriculum: Sequence[Curriculum] = ()
+    curriculum: Sequence[curricula.Curriculum] = ()
     rollout: Rollout = _default(rollouts.groups)
     shaping: Sequence[Shaping] = ()
     advantage: Sequence[Advantage] = _default(advantages.group_relative)
@@ -93,9 +98,7 @@ class Reinforcement(LanguageExperiment):
                 "but each minibatch holds whole groups."
             )
         super().__post_init__()
-        for one in self.curriculum:
-            parts = declarations.within(self._parts)
-            declarations.check_beside(parts, one.name, [jobs.CHOOSES_PROBLEMS])
+        self._check_roles()
         biased = {"top_k": self.top_k, "top_p": (self.top_p or 1) < 1}
         for name, is_set in (biased | {"logit_transform": self.logit_transform}).items():
             if is_set and "sampler_logprob" not in self._needs:
@@ -103,6 +106,19 @@ class Reinforcement(LanguageExperiment):
                     f"config.{name} makes samples off-policy, so training needs a correction: "
                     "add --config.correction=truncated_importance."
                 )
+
+    def _check_roles(self) -> None:
+        """Those that hang on where a part stands."""
+        parts, first = list(declarations.within(self._parts)), self.reward[0]
+        for one in self.curriculum:
+            declarations.check_beside(parts, one.name, [jobs.CHOOSES_PROBLEMS])
+        if declarations.does(first, jobs.GRADES):
+            declarations.check_beside([*parts, *self.curriculum], first.name, [jobs.HIDES_SUCCESS])
+        for one, later in itertools.combinations(self._transforms.values(), 2):
+            if declarations.does(one, jobs.ADDS_ADVANTAGE) and declarations.does(
+                later, jobs.SETS_ADVANTAGE
+            ):
+                raise UserError(f"{later.name} would overwrite {one.name}. Put it first.")
 
     def check(self, steps: int) -> None:
         super().check(steps)

@@ -1,15 +1,16 @@
 """The slot `config.reward`: the tasks' rewards, and those that run a model on a whole batch."""
 
 import dataclasses
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from scipy import special
 
 from jaxrl.errors import UserError
+from jaxrl.language import jobs
 from jaxrl.language.batch import Batch
 from jaxrl.language.context import Context
-from jaxrl.language.declarations import batch_reward
+from jaxrl.language.declarations import batch_reward, role
 from jaxrl.language.frozen import Frozen
 from jaxrl.run.parts import Part, Slot
 from jaxrl.tasks.problems import Problem, as_text
@@ -24,18 +25,15 @@ _QUESTION = (
 
 
 @batch_reward
+@role(does=jobs.GRADES)
 def reward_model(batch: Batch, context: Context, *, model: Frozen) -> np.ndarray:
     """The score that a reward model gives each last message. It may have its own vocabulary."""
-    asked = [
-        dataclasses.replace(problem, prompt=[*_messages(problem), *said[:-1]])
-        if said[:-1]
-        else problem
-        for problem, said in zip(batch.problem, batch.messages, strict=True)
-    ]
+    asked = list(map(_before_last_message, batch.problem, batch.messages))
     return context.frozen(model).rate(asked, list(batch.completion))
 
 
 @batch_reward
+@role(does=jobs.GRADES)
 def judge(
     batch: Batch,
     context: Context,
@@ -64,6 +62,8 @@ def judge(
     return special.expit(frozen.likelihood(asked, yes) - frozen.likelihood(asked, no))
 
 
-def _messages(problem: Problem) -> list:
+def _before_last_message(problem: Problem, said: list[Any]) -> Problem:
+    last = max(at for at, message in enumerate(said) if message["role"] == "assistant")
     prompt = problem.prompt
-    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+    opening = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    return dataclasses.replace(problem, prompt=[*opening, *said[:last]]) if last else problem

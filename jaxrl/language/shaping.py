@@ -17,7 +17,7 @@ __all__ = ["kl_reward", "mask_truncated", "overlong"]
 
 
 @needs("old_logprob", "reference_logprob")
-@role(does=jobs.SHAPES_REWARD)
+@role(does=[jobs.SHAPES_REWARD, jobs.PAYS_TOKENS])
 def kl_reward(
     state: Any,
     batch: Batch,

@@ -12,7 +12,7 @@ from jaxrl.tasks import Problem
 __all__ = ["hard_focus"]
 
 
-@role(does=jobs.CHOOSES_PROBLEMS, refuses=jobs.CHOOSES_PROBLEMS)
+@role(does=jobs.CHOOSES_PROBLEMS, refuses=[jobs.CHOOSES_PROBLEMS, jobs.HIDES_SUCCESS])
 def hard_focus(
     hardest: Batch | None,
     problems: Sequence[Problem],

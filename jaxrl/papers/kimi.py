@@ -20,7 +20,7 @@ def mirror_descent(batch: Batch, *, tau: Coefficient = 0.1) -> objectives.Terms:
 
 
 @needs(group_size=2)
-@role(does=jobs.SHAPES_REWARD)
+@role(does=jobs.SHAPES_REWARD, refuses=jobs.HIDES_SUCCESS)
 def brevity(
     state: Any, batch: Batch, context: Context, *, weight: Coefficient = 0.5, warmup: Natural = 0
 ) -> tuple[Any, Batch]:

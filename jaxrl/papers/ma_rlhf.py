@@ -18,14 +18,14 @@ def macro_gae(
     context: Context,
     *,
     tokens: Count = 5,
-    rewards: Literal["mean", "sum"] = "mean",
+    rewards: Literal["mean", "sum"] = "sum",
     discount: Fraction = 1.0,
     trace_decay: Fraction = 0.95,
 ) -> tuple[Any, Batch]:
     """GAE over actions of so many `tokens`, each with the mean of their values.
 
-    The authors' code takes the `mean` of their rewards too, which divides the final reward by the
-    length of the last action. Their `sum` keeps the return as it is.
+    The `sum` of their rewards keeps the return as it is. The authors' code takes their `mean`,
+    which divides the final reward by the length of the last action.
     """
     own = advantages.drawn(batch)
     action = (np.cumsum(own, axis=1) - 1) // tokens

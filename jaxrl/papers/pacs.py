@@ -30,7 +30,7 @@ def labels(state: Any, batch: Batch, context: Context) -> tuple[Any, Batch]:
 
 
 @needs(group_size=2, whole_groups=True)
-@role(refuses=jobs.SETS_ADVANTAGE, relies_on=_LABELS)
+@role(refuses=[jobs.SETS_ADVANTAGE, jobs.ADDS_ADVANTAGE], relies_on=_LABELS)
 def objective(batch: Batch, *, beta: Coefficient = 1.0) -> objectives.Terms:
     """Cross-entropy of each sequence's log-ratio, less the mean of the others', with its reward."""
     score = beta * objectives.summed(batch.logprob - batch.old_logprob, batch)

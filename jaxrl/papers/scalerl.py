@@ -1,11 +1,9 @@
 """ScaleRL, from The Art of Scaling Reinforcement Learning Compute for LLMs, arXiv 2510.13786."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy import optimize, special
 
 from jaxrl.errors import UserError
 from jaxrl.language import Batch, Context, advantages, editing, jobs, needs, role
@@ -14,7 +12,7 @@ from jaxrl.ops import baselines
 from jaxrl.run.parts import Count, Positive
 from jaxrl.tasks import Problem
 
-__all__ = ["Curve", "batch_scaled", "fit", "interrupting"]
+__all__ = ["batch_scaled", "interrupting"]
 
 
 @needs(group_size=2)
@@ -47,30 +45,3 @@ def interrupting(
     context.log("interrupted", 1 - batch.finished.mean())
     batch = editing.extend(batch, [[] if done else ids for done in batch.finished])
     return state, context.finish(batch, reward=True)[0]
-
-
-class Curve(NamedTuple):
-    """A pass rate that goes from `start` to `ceiling`, as a sigmoid in the logarithm of compute."""
-
-    start: float
-    ceiling: float
-    midpoint: float
-    steepness: float
-
-    def __call__(self, compute: ArrayLike) -> np.ndarray:
-        along = self.steepness * np.log(np.asarray(compute) / self.midpoint)
-        return self.start + (self.ceiling - self.start) * special.expit(along)
-
-
-def fit(compute: ArrayLike, rate: ArrayLike, *, start: float) -> Curve:
-    """By least squares, from three or more points after the `start`, whose compute is above 0."""
-    compute, rate = np.asarray(compute, float), np.asarray(rate, float)
-    if compute.shape != rate.shape or compute.size < 3 or compute.min() <= 0 or not start < 1:
-        raise UserError("A fit needs three or more points, with compute above 0 and start below 1.")
-
-    def errors(free: np.ndarray) -> np.ndarray:
-        return Curve(start, free[0], *np.exp(free[1:]))(compute) - rate
-
-    guess = [(start + 1) / 2, np.log(np.median(compute)), 0]
-    best = optimize.least_squares(errors, guess, bounds=([start, -50, -5], [1, 50, 5])).x
-    return Curve(start, float(best[0]), *np.exp(best[1:]).tolist())

@@ -35,7 +35,10 @@ def sweet_spot(shares: np.ndarray, accuracies: np.ndarray) -> np.ndarray:
     return np.nanmedian(np.where(best, spots, np.nan), axis=1).clip(0, 1)
 
 
-@role(does=_HINTS, refuses=[jobs.HAS_TURNS, jobs.LACKS_DEMONSTRATIONS, jobs.COMPARES_SAMPLES])
+@role(
+    does=_HINTS,
+    refuses=[jobs.HAS_TURNS, jobs.LACKS_DEMONSTRATIONS, jobs.COMPARES_SAMPLES, jobs.HIDES_SUCCESS],
+)
 def hinting(
     state: Any,
     problems: Sequence[Problem],

@@ -9,7 +9,7 @@ from jaxrl.language import Batch, Context, jobs, role
 __all__ = ["where_greedy_fails"]
 
 
-@role(refuses=jobs.COMPARES_SAMPLES)
+@role(refuses=[jobs.COMPARES_SAMPLES, jobs.HIDES_SUCCESS])
 def where_greedy_fails(state: Any, batch: Batch, context: Context) -> tuple[Any, Batch]:
     """Takes out of the loss each problem that the policy's likeliest tokens already solve."""
     greedy = context.sample(list(batch.problem[batch.firsts]), group_size=1, temperature=0)

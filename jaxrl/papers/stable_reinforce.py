@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.language import Batch, Context, Frozen, batch_reward, objectives, rewards
+from jaxrl.language import Batch, Context, Frozen, batch_reward, jobs, objectives, rewards, role
 from jaxrl.ops import aggregations, surrogates
 from jaxrl.run.parts import Coefficient, Positive, Range
 
@@ -40,6 +40,7 @@ def without_outliers(
 
 
 @batch_reward
+@role(refuses=jobs.HIDES_SUCCESS)
 def consistent(
     batch: Batch,
     context: Context,

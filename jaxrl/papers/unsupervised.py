@@ -25,33 +25,41 @@ __all__ = [
 @needs(group_size=2)
 @role(does=jobs.COMPARES_SAMPLES)
 def majority(batch: Batch, context: Context) -> np.ndarray:
-    """1 for a group's commonest answer, or the first of several. Only those that stopped vote."""
+    """1 for a group's commonest answer, or the first of several, if two or more gave it.
+
+    Only replies that stopped have a vote.
+    """
     answers = np.array([final_answer(text) for text in batch.completion], object)
     votes, reward = batch.stopped & (answers != ""), np.zeros(len(answers))
     for own in (votes & (batch.group == group) for group in np.unique(batch.group[votes])):
-        reward[own] = answers[own] == collections.Counter(answers[own]).most_common(1)[0][0]
+        [(commonest, count)] = collections.Counter(answers[own]).most_common(1)
+        reward[own] = (answers[own] == commonest) & (count > 1)
     return reward
 
 
 @batch_reward
+@role(does=jobs.GRADES)
 def self_certainty(batch: Batch, context: Context) -> np.ndarray:
     """The mean over tokens of KL(uniform || policy)."""
     return _mean(-context.score(batch).mean_logprob, batch) - np.log(context.vocab_size)
 
 
 @batch_reward
+@role(does=jobs.GRADES)
 def token_entropy(batch: Batch, context: Context) -> np.ndarray:
     """Minus the mean entropy."""
     return -_mean(context.score(batch).entropy, batch)
 
 
 @batch_reward
+@role(does=jobs.GRADES)
 def trajectory_entropy(batch: Batch, context: Context) -> np.ndarray:
     """The mean log-probability."""
     return _mean(context.score(batch).logprob, batch)
 
 
 @batch_reward
+@role(does=jobs.GRADES)
 def probability(batch: Batch, context: Context) -> np.ndarray:
     """Of the whole reply."""
     return np.exp(trajectory_entropy(batch, context) * batch.mask.sum(axis=1))

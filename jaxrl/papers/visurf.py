@@ -11,7 +11,9 @@ from jaxrl.tasks import Problem
 __all__ = ["with_label"]
 
 
-@role(refuses=[jobs.HAS_TURNS, jobs.LACKS_DEMONSTRATIONS, jobs.COMPARES_SAMPLES])
+@role(
+    refuses=[jobs.HAS_TURNS, jobs.LACKS_DEMONSTRATIONS, jobs.COMPARES_SAMPLES, jobs.SHAPES_REWARD]
+)
 def with_label(
     state: Any,
     problems: Sequence[Problem],

@@ -1,6 +1,6 @@
 """Curricula: `(task, **options) -> Task`, which choose problems by how training has gone.
 
-A sample counts as a success if its reward is above `success`.
+A sample counts as a success if the config's first reward is above 0.
 """
 
 import dataclasses
@@ -22,19 +22,17 @@ Curriculum = Annotated[Part, Slot(__name__, inputs=("task",))]
 _MAX_DRAWS = 100  # for one problem, after which the last is taken: all may have been mastered
 
 
-def retiring(task: Task, *, rate: Fraction = 0.9, success: float = 0.5) -> Task:
+def retiring(task: Task, *, rate: Fraction = 0.9) -> Task:
     """Stops proposing a problem once its share of successes reaches `rate`, as ScaleRL does."""
-    return _Filtered(task, lambda own: float(own < rate), success)
+    return _Filtered(task, lambda own: float(own < rate))
 
 
-def prioritised(task: Task, *, success: float = 0.5) -> Task:
+def prioritised(task: Task) -> Task:
     """Proposes a problem in proportion to its share of failures, as Kimi k1.5 does."""
-    return _Filtered(task, lambda own: 1 - own, success)
+    return _Filtered(task, lambda own: 1 - own)
 
 
-def ladder(
-    task: Task, *, threshold: Fraction = 0.5, window: Count = 512, success: float = 0.5
-) -> Task:
+def ladder(task: Task, *, threshold: Fraction = 0.5, window: Count = 512) -> Task:
     """Trains on the tasks of a list in turn, as SATURN does. The last gives the held-out problems.
 
     It moves on when more than `threshold` of the latest `window` samples have succeeded.
@@ -44,7 +42,7 @@ def ladder(
             "The curriculum ladder needs config.task to be a list of tasks, easiest first, "
             "and must come before any other curriculum."
         )
-    return _Ladder(task, threshold, window, success)
+    return _Ladder(task, threshold, window)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -52,7 +50,6 @@ class _Filtered(Wrapped):
     """Keeps each of the inner task's problems with a `chance` given its share of successes."""
 
     chance: Callable[[float], float]
-    success: float
 
     def propose(self, state: Any, count: int, seed: int) -> tuple[Any, list[Problem]]:
         counts = np.zeros((0, 2), np.int64)  # successes and samples, of each of the sorted `keys`
@@ -73,7 +70,7 @@ class _Filtered(Wrapped):
         scored = ~np.isnan(rewards)
         heard = np.array([problem.key for problem in problems], np.int64)[scored]
         keys, place = np.unique(np.r_[state["keys"], heard], return_inverse=True)
-        new = np.c_[np.asarray(rewards)[scored] > self.success, np.ones_like(heard)]
+        new = np.c_[np.asarray(rewards)[scored] > 0, np.ones_like(heard)]
         counts = np.zeros((len(keys), 2), np.int64)
         np.add.at(counts, place, np.r_[state["counts"], new])
         inner = self.inner.observe(state["inner"], problems, rewards)
@@ -94,7 +91,6 @@ class _Ladder(Wrapped):
     inner: Mixture
     threshold: float
     window: int
-    success: float
 
     def propose(self, state: Any, count: int, seed: int) -> tuple[Any, list[Problem]]:
         state = state or {"inner": None, "rung": 0, "latest": []}
@@ -103,9 +99,7 @@ class _Ladder(Wrapped):
 
     def observe(self, state: Any, problems: Sequence[Problem], rewards: Sequence[float]) -> Any:
         heard = zip(problems, rewards, strict=True)
-        own = [
-            r > self.success for p, r in heard if p.task == self._name(state) and not math.isnan(r)
-        ]
+        own = [r > 0 for p, r in heard if p.task == self._name(state) and not math.isnan(r)]
         rung, latest = state["rung"], [*state["latest"], *own][-self.window :]
         has_passed = len(latest) == self.window and sum(latest) > self.threshold * self.window
         if has_passed and rung + 1 < len(self.inner.tasks):

@@ -76,8 +76,12 @@ class Problem:
 
     @functools.cached_property
     def key(self) -> int:
-        """A 63-bit hash by which to know it again: of its task, source, prompt and columns."""
-        text = repr((self.task, self.source, self.prompt, self.columns)).encode(errors="replace")
+        """A 63-bit hash by which to know it again: of its task, source and prompt.
+
+        An environment's columns count too, since it may hide what sets it apart.
+        """
+        hidden = self.columns if self.environment else None
+        text = repr((self.task, self.source, self.prompt, hidden)).encode(errors="replace")
         return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest()) >> 1
 
 
@@ -96,7 +100,7 @@ class Task(abc.ABC):
         """Up to `count` problems that are never proposed, the same for every seed."""
 
     def observe(self, state: Any, problems: Sequence[Problem], rewards: Sequence[float]) -> Any:
-        """Hears the reward of each training sample, NaN if it went unscored."""
+        """Hears the first reward of each training sample, NaN if it went unscored."""
         return state
 
     def metrics(self, state: Any) -> dict[str, float]:
