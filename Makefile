@@ -25,9 +25,9 @@ test-all: $(VENV)/installed-test
 test-pods: $(VENV)/installed-dev
 	$(PYTEST) -rs tests/pods -m "not slow"
 
-# Neither is in constraints.txt: torch would bring CUDA's packages, and gymnax an older JAX.
+# None is in constraints.txt: torch and TRL would bring CUDA's packages, and gymnax an older JAX.
 test-external: $(VENV)/installed-dev
-	$(INSTALL) torch==2.13.0 "gymnax==1.1.0; python_version < '3.12'"
+	$(INSTALL) torch==2.13.0 trl==1.20.0 "gymnax==1.1.0; python_version < '3.12'"
 	$(PYTEST) -rs tests/external
 
 # libtpu gets an environment of its own, and no network. Linux only.

@@ -31,7 +31,8 @@ def test_every_language_config_traces_at_its_own_sizes(name):
         config.model = jaxrl.part(jaxrl.models.from_scratch)
     programs, outputs = traced(config)
     state = programs["update"].arguments[1]
-    assert outputs["evaluate"][0].keys.shape[-2] == config.max_new_tokens
+    if config.experiment is not jaxrl.language.RewardModelling:  # which never samples
+        assert outputs["evaluate"][0].keys.shape[-2] == config.max_new_tokens
     types = [
         jax.tree.map(lambda x: (x.shape, x.dtype), s) for s in (outputs["update"].trainable, state)
     ]
@@ -50,6 +51,7 @@ def test_every_language_config_traces_at_its_own_sizes(name):
 def test_every_config_runs_and_resumes(name, tmp_path):
     config = jaxrl.load_config(f"{name}:smoke")
     config.update({"seeds": 1} if "seeds" in config else {})
+    config.steps = config.steps or 2  # RAST trains nothing, but can
     config.update(checkpoint_every=config.steps // 2, keep_checkpoints=2)
     run = jaxrl.train(config, tmp_path)
     lines, arrays = toys.timeless(run), toys.saved_arrays(run)

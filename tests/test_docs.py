@@ -31,12 +31,12 @@ def test_the_reference_lists_exactly_the_public_names():
 def test_every_config_key_is_documented():
     text = "".join(
         page(f"docs/{name}.md")
-        for name in ("language", "control", "offline", "world_models", "configs")
+        for name in ("language", "preferences", "control", "offline", "world_models", "configs")
     )
     owners = (
         Settings,
         jaxrl.language.Reinforcement,
-        jaxrl.language.Supervised,
+        jaxrl.language.Preferences,
         jaxrl.control.OffPolicy,
         jaxrl.control.Offline,
         jaxrl.control.Dyna,
@@ -51,6 +51,8 @@ def test_every_config_key_is_documented():
     [
         "README.md",
         "docs/language.md",
+        "docs/preferences.md",
+        "docs/language_parts.md",
         "docs/agents.md",
         "docs/control.md",
         "docs/environments.md",

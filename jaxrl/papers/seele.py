@@ -12,7 +12,7 @@ from jaxrl.ops.reducer import Term
 from jaxrl.run.parts import Coefficient, Count, Natural
 from jaxrl.tasks import Problem
 
-__all__ = ["hinting", "imitation", "sweet_spot"]
+__all__ = ["hinting", "imitation"]
 
 _HINTS = "gives hints (as seele.hinting does)"
 # Three points hardly fix three parameters, so they are bounded: a floor of 0.5 has no sweet spot.
