@@ -18,11 +18,10 @@ def get_config(scale: str = "laptop") -> ConfigDict:
     own = {"laptop": "tiny", "pretrained": "laptop"}.get(scale, scale)
     config, scorer = ppo.get_config(own), reward_model.get_config(own)
     # What a stage leaves at None, it takes from the config around it.
-    scorer.update(model=None, task=None, max_prompt_tokens=None)
+    inherited = dict.fromkeys(["task", "max_prompt_tokens", "max_new_tokens"])
+    scorer.update(model=None, **inherited)
     config.reward = part(rewards.reward_model, model=scorer)
     if scale == "pretrained":
-        config.model = sft.get_config()
-        config.model.update(task=None, max_prompt_tokens=None)
-    else:
-        scorer.max_new_tokens = None
+        config.update(model=sft.get_config(), max_new_tokens=256, micro_batch=8)
+        config.model.update(inherited)
     return config

@@ -26,6 +26,10 @@ def get_claim(scale: str = "laptop") -> Claim:
 
 
 def _raw(scale: str) -> ConfigDict:
+    """The reward model is trained only briefly, which leaves it flaws to exploit."""
     config = _testbed.with_ppo(scale)
     config.reward = rlhf.get_config(scale).reward
+    if scale == "laptop":
+        config.reward.model.update(steps=40, eval_every=0)
+        config.update(steps=150, eval_every=25)
     return config

@@ -9,7 +9,7 @@ from jaxrl.papers import stable_reinforce
 
 
 def get_config(scale: str = "laptop") -> ConfigDict:
-    """The easy level: a failure is an outlier only once nine samples in ten succeed."""
+    """Routes of one or two hops: a failure is an outlier only once nine in ten succeed."""
     config = _baseline(scale)
     config.advantage = [*config.advantage, part(stable_reinforce.without_outliers)]
     config.objective = part(stable_reinforce.pre_clipped)
@@ -28,6 +28,7 @@ def get_claim(scale: str = "laptop") -> Claim:
 
 def _baseline(scale: str) -> ConfigDict:
     config = reinforce_pp.applied_to(_testbed.grpo(scale, "easy"))
+    config.task.update(min_distance=1, max_distance=2, stretch=3.0)
     config.shaping.beta = 0.001
     config.update(prompts=config.prompts * config.group_size, group_size=1)
     return config

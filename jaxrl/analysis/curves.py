@@ -27,6 +27,10 @@ PANELS: Mapping[str, Mapping[str, str]] = {
         "eval/repeat_error": "repeating the last",
     },
     "Cross-entropy": {"train/cross_entropy": "training", "eval/loss": "held-out"},
+    "Chosen ranked above rejected": {
+        "train/preference_accuracy": "training",
+        "eval/preference_accuracy": "held-out",
+    },
     "Entropy (nats)": {"train/entropy": "training"},
 }
 _MARKERS = "os^"

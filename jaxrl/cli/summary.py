@@ -19,6 +19,8 @@ _ROWS = {
     "eval/accuracy_when_stopped": ("right, of those that stopped", ".1%"),
     "eval/reward": ("reward", ".3f"),
     "eval/loss": ("loss", ".3f"),
+    "eval/preference_accuracy": ("chosen ranked above rejected", ".1%"),
+    "eval/preference_loss": ("preference loss", ".3f"),
 }
 
 
@@ -38,7 +40,8 @@ def of_metrics(metrics: Mapping[str, Any]) -> str:
 def _before_and_after(run: "Run") -> Iterator[str]:
     if evaluated := [line for line in run.metrics if "eval/problems" in line]:
         first, last = evaluated[0], evaluated[-1]
-        title = f"Held out: {last['eval/problems']} problems x {run.config['eval_samples']} samples"
+        samples = f" x {run.config['eval_samples']} samples" * ("eval/length" in last)
+        title = f"Held out: {last['eval/problems']} problems{samples}"
         yield f"\n{title:40}{'before':>8}{'after':>8}"
         for key, (label, form) in _ROWS.items():
             if key in last:
@@ -79,7 +82,8 @@ def _next(run: "Run", args: argparse.Namespace) -> Iterator[str]:
     is_control = "env" in run.config
     beside = folder if isinstance(run.path, Path) else run.path.name
     more = f"--video={beside}.gif" if is_control else "--config.eval_samples=8"
-    yield shlex.join([command, "eval", one, more])
+    if not run.config["experiment"].endswith("RewardModelling"):  # which samples nothing
+        yield shlex.join([command, "eval", one, more])
     yield shlex.join([command, "export", one, f"{beside}-model"])
     other = {"seed": max(run.seeds) + 1} | ({"seeds": 4} if is_control else {})
     flags = [f"--config.{name}={value}" for name, value in (args.overrides | other).items()]

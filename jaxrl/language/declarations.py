@@ -77,7 +77,9 @@ def check_beside(parts: Iterable[Part], name: str, jobs: Sequence[str]) -> None:
 
 def _declaring(**facts: Any) -> Callable[[F], F]:
     def declare(fn: F) -> F:
-        vars(fn).update(facts)
+        for name, fact in facts.items():  # which adds to any earlier declaration
+            earlier = getattr(fn, name, type(fact)())
+            setattr(fn, name, earlier + fact if isinstance(fact, tuple) else max(earlier, fact))
         return fn
 
     return declare

@@ -36,6 +36,7 @@ from jaxrl.language.handover import Handover, Models
 from jaxrl.language.learner import Learner
 from jaxrl.language.ledger import Equipment, Ledger
 from jaxrl.language.policy import Policy, Weights
+from jaxrl.language.start import Start
 from jaxrl.models import adapters, sources
 from jaxrl.models.language_model import LanguageModel
 from jaxrl.models.placement import Placement
@@ -55,7 +56,7 @@ logger = logging.getLogger(__name__)
 Objective = Annotated[Part, Slot(objectives.__name__, inputs=("batch",))]
 Seconds = Annotated[float, Range(above=0, at_most=1e6)]
 Adapter = Annotated[Part, Slot(adapters.__name__)]
-_MODEL, _ADAPTERS, _DATA, _STEPS = range(4)  # the random streams that a run's key is folded into
+_DATA, _STEPS = 2, 3  # the random streams that a run's key is folded into, after the start's
 _CHECKED_EARLY = 256  # problems
 _SEQUENCE_BYTES, _TOKEN_BYTES = 256, 40  # the least that a batch's columns take on the host
 _HOPELESS_STEPS = 5  # in a row, with no finite update
@@ -131,18 +132,27 @@ class LanguageExperiment(Experiment):
 
     def __post_init__(self) -> None:
         declarations.check_together(self._parts)
+        self._check_head()
         for one in declarations.within(self._parts):
             if self._group_size < (least := declarations.declared(one, "group_size", 1)):
                 raise UserError(f"{one.name} needs a config.group_size of at least {least}.")
 
+    def _check_head(self) -> None:
+        name = type(self).__name__
+        for one in self._objectives:
+            if declarations.does(one, jobs.FITS_SCORES):
+                raise UserError(
+                    f"{one.name} trains a reward model: use RewardModelling, not {name}."
+                )
+
     def init(self, key: jax.Array) -> State:
         self._check(self._task.longest(_CHECKED_EARLY) or self._task.held_out(1))
-        trainable = self._learner.init(self._starting_weights(key))
+        trainable = self._learner.init(self._start.trainable(key))
         return State({"key": key, "policy": trainable}, {"step": 0, "task": None, "parts": {}})
 
     def abstract_arrays(self) -> dict[str, Any]:
         def arrays(key: jax.Array) -> dict[str, Any]:
-            return {"key": key, "policy": self._descent.init(self._trained(key, self._shapes))}
+            return {"key": key, "policy": self._descent.init(self._start.among(key, self._shapes))}
 
         shapes = jax.eval_shape(arrays, jax.random.key(0))
         return shapes | {"policy": self._placement.abstract(shapes["policy"])}
@@ -191,7 +201,7 @@ class LanguageExperiment(Experiment):
     def export(self, state: State, folder: Path) -> None:
         weights = state.arrays["policy"].weights
         if lora := self._policy.lora:
-            params = lora.merge(self._base(state.arrays["key"], "float32"), weights["lora"])
+            params = lora.merge(self._start.base(state.arrays["key"], "float32"), weights["lora"])
         else:
             params = weights["params"]
         self._save(hosts.fetch(params), weights, folder)
@@ -305,12 +315,12 @@ class LanguageExperiment(Experiment):
         named, key = self._named(state), state.arrays["key"]
         if not self._handover.is_apart:
             return Models(named, self._handover)
-        base = self._frozen(key, for_sampler=True) if self.lora else {}
+        base = self._start.frozen(key, for_sampler=True) if self.lora else {}
         return Models(named, self._handover, base | self._handover(state.arrays["policy"].weights))
 
     def _named(self, state: State) -> dict[str, Weights]:
         reference = (
-            {"reference": self._frozen(state.arrays["key"])} if self._needs_reference else {}
+            {"reference": self._start.frozen(state.arrays["key"])} if self._needs_reference else {}
         )
         return {"policy": self._weights(state)} | reference
 
@@ -318,39 +328,7 @@ class LanguageExperiment(Experiment):
         return self._untrained(state) | state.arrays["policy"].weights
 
     def _untrained(self, state: State) -> Weights:
-        return self._frozen(state.arrays["key"]) if self.lora else {}
-
-    def _frozen(self, key: jax.Array, *, for_sampler: bool = False) -> Weights:
-        """The starting model: the base under LoRA, and the reference. One copy serves both."""
-        name, held = np.asarray(jax.random.key_data(key)).tobytes(), self._frozen_by_key
-        if name not in held:
-            held.clear()
-            held[name] = [{"params": self._base(key, self._policy.dtype)}]
-        if for_sampler and len(held[name]) == 1:
-            held[name].append(self._handover(held[name][0]))
-        return held[name][for_sampler]
-
-    def _starting_weights(self, key: jax.Array) -> Weights:
-        if self.lora:
-            return self._placement.make(lambda key: self._trained(key, self._shapes), key)
-        head = self._placement.make(lambda: self._policy.new_head(self._shapes))
-        return {"params": self._base(key, "float32")} | head
-
-    def _trained(self, key: jax.Array, params: adapters.Params) -> Weights:
-        head = self._policy.new_head(params)
-        if lora := self._policy.lora:
-            return {"lora": lora.init(jax.random.fold_in(key, _ADAPTERS), params)} | head
-        return {"params": params} | head
-
-    def _base(self, key: jax.Array, dtype: str) -> adapters.Params:
-        if self._model.load:
-            return self._placement.load(self._model.load(), dtype)
-
-        def drawn(key: jax.Array) -> adapters.Params:
-            params = self._model.network.init(jax.random.fold_in(key, _MODEL))
-            return jax.tree.map(lambda leaf: leaf.astype(dtype), params)
-
-        return self._placement.make(drawn, key)
+        return self._start.frozen(state.arrays["key"]) if self.lora else {}
 
     @property
     def _placement(self) -> Placement:
@@ -359,6 +337,9 @@ class LanguageExperiment(Experiment):
     @functools.cached_property
     def _placements(self) -> tuple[Placement, Placement]:
         wishes = self.mesh(), self.sample_mesh()
+        others = [
+            frozen.shapes_of(source, name) for name, source in frozen.named(self._parts).items()
+        ]
         return placing.choose(
             self._model.network,
             self._shapes,
@@ -366,6 +347,7 @@ class LanguageExperiment(Experiment):
             self.devices,
             *wishes,
             self.sampler_share,
+            others,
         )
 
     @functools.cached_property
@@ -373,8 +355,8 @@ class LanguageExperiment(Experiment):
         return collections.deque(maxlen=_HOPELESS_STEPS)
 
     @functools.cached_property
-    def _frozen_by_key(self) -> dict[bytes, list[Weights]]:
-        return {}
+    def _start(self) -> Start:
+        return Start(self._model, self._shapes, self._policy, self._handover)
 
     @functools.cached_property
     def _shapes(self) -> adapters.Params:
@@ -429,7 +411,10 @@ class LanguageExperiment(Experiment):
             encoder=Encoder(self._model, self.max_prompt_tokens, self.max_new_tokens),
             sampler=sampler.Sampler(decoder, self.max_new_tokens, self.sample_batch),
             rewards={},
-            frozen=frozen.among(self._parts, self._policy),
+            frozen={
+                one: frozen.FrozenModel(name, one, self._policy)
+                for name, one in frozen.named(self._parts).items()
+            },
             group_size=self._group_size,
             temperature=1.0,
             waiting=(self.tool_timeout, self.tool_patience),

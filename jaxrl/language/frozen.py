@@ -14,6 +14,7 @@ from jaxrl.language.batch import Batch
 from jaxrl.language.encoder import Encoder
 from jaxrl.language.policy import Policy, Weights
 from jaxrl.models import sources, value_heads
+from jaxrl.models.adapters import Params
 from jaxrl.models.tokenizer import Tokenizer
 from jaxrl.run import parts
 from jaxrl.run.parts import Part
@@ -79,7 +80,11 @@ class FrozenModel:
         return weights
 
 
-def among(owners: Iterable[Part], like: Policy) -> dict[Part, FrozenModel]:
+def shapes_of(source: Part, name: str) -> Params:
+    return jax.eval_shape(sources.checked(source, name).network.init, jax.random.key(0))
+
+
+def named(owners: Iterable[Part]) -> dict[str, Part]:
     """The model of each option that is annotated as `Frozen`."""
     found = [
         (f"the {name} of {one.name}", one.options[name])
@@ -88,4 +93,4 @@ def among(owners: Iterable[Part], like: Policy) -> dict[Part, FrozenModel]:
         if parts.slot_of(option.annotation) is _SLOT and one.options.get(name)
     ]
     names = parts.unique_names([name for name, _ in found])
-    return {one: FrozenModel(name, one, like) for name, (_, one) in zip(names, found, strict=True)}
+    return {name: one for name, (_, one) in zip(names, found, strict=True)}

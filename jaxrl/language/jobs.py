@@ -4,6 +4,7 @@ __all__ = [
     "ADDS_ADVANTAGE",
     "CHOOSES_PROBLEMS",
     "COMPARES_SAMPLES",
+    "FITS_SCORES",
     "FITS_VALUES",
     "GRADES",
     "HAS_TURNS",
@@ -24,6 +25,7 @@ PAYS_TOKENS = "rewards single tokens"
 ADDS_ADVANTAGE = "adds to the advantage"
 SETS_ADVANTAGE = "sets the advantage"
 SETS_VALUE_TARGETS = "sets the value head's targets (as config.advantage=gae does)"
+FITS_SCORES = "trains a reward model's head (as bradley_terry does)"
 FITS_VALUES = "trains the value head (as config.penalty=value_loss does)"
 WEIGHS_FOR_SAMPLER = "corrects for the sampler"
 

@@ -131,6 +131,7 @@ def dpo(batch: Batch, *, beta: Coefficient = 0.1) -> Terms:
 
 
 @needs(group_size=2, whole_groups=True)
+@role(does=jobs.FITS_SCORES)
 def bradley_terry(batch: Batch, *, margin: Coefficient = 0.0, centring: Coefficient = 0.0) -> Terms:
     """A reward model's loss. `centring` penalises the square of the sum of a pair's scores."""
     score = jnp.take_along_axis(batch.value, batch.length[:, None] - 1, axis=1)[:, 0]

@@ -25,10 +25,12 @@ def choose(
     wish: Shape,
     other: Shape,
     share: float = 0,
+    frozen: Any = (),
 ) -> tuple[Placement, Placement]:
     """For updates of `sequences` as in `wish`, and for sampling as in `other`.
 
-    The sampler has a `share` of each host's devices to itself, or else all of them in turn.
+    The sampler has a `share` of each host's devices to itself, or else all of them in turn. The
+    learner's also hold any `frozen` parameters.
     """
 
     def of_model(shape: Shape) -> str | None:
@@ -41,7 +43,9 @@ def choose(
             return f"data x fsdp = {shards} does not divide an update's {sequences} sequences"
         return of_model(shape)
 
-    spare = "data" if sum(leaf.size for leaf in jax.tree.leaves(params)) < _SMALL else "fsdp"
+    spare = (
+        "data" if sum(leaf.size for leaf in jax.tree.leaves([params, frozen])) < _SMALL else "fsdp"
+    )
     if share:
         sampling, learning = meshes.divide(devices, share)
         return (

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxrl.errors import UserError
-from jaxrl.language import objectives
+from jaxrl.language import declarations, jobs, objectives
 from jaxrl.language.batch import Batch
 from jaxrl.language.experiment import Objective
 from jaxrl.language.policy import Policy, Weights
@@ -31,7 +31,13 @@ class Preferences(Supervised):
     pairs: pairs_module.Pairing | None = None
 
     def _batch(self, problems: Sequence[Problem]) -> Batch:
-        ids = [self._ids(one, text) for one in problems for text in pairs_module.pair_of(one)]
+        ids = [
+            self._ids(
+                dataclasses.replace(one, source=f"{one.source or 'A problem'}, `{side}`"), text
+            )
+            for one in problems
+            for side, text in zip(pairs_module.SIDES, pairs_module.pair_of(one), strict=True)
+        ]
         batch = self._equipment.encoder.replies(problems, ids)
         return batch.replace(reward=np.tile(np.array([1, 0], np.float32), len(problems)))
 
@@ -41,7 +47,8 @@ class Preferences(Supervised):
     def _held_out_terms(self, state: State, key: jax.Array) -> dict[str, float]:
         context = self._onlooker(state, key)
         batch = self._with_columns(self._batch(self._held_out), self._needs, context)
-        return self._learner.measure(self._weights(state), batch, context.step)
+        terms = self._learner.measure(self._weights(state), batch, context.step)
+        return {name: value for name, value in terms.items() if name != "loss"}
 
     def _with_learner_columns(self, batch: Batch) -> Batch:
         kept = ("prompt", "prompt_length", "tokens", "length", "mask", "group")
@@ -66,8 +73,17 @@ class RewardModelling(Preferences):
 
     exports_scorer: ClassVar[bool] = True
 
+    def _check_head(self) -> None:
+        if not declarations.does(self.objective, jobs.FITS_SCORES):
+            raise UserError(
+                f"RewardModelling needs an objective that {jobs.FITS_SCORES}, "
+                f"not {self.objective.name}."
+            )
+
     def evaluate(self, state: State, key: jax.Array) -> Metrics:
-        terms = self._held_out_terms(state, key) if self._held_out else {}
+        if not self._held_out:
+            return {}
+        terms = {"problems": len(self._held_out)} | self._held_out_terms(state, key)
         return {f"eval/{name}": value for name, value in terms.items()}
 
     def _ids(self, problem: Problem, text: str) -> list[int]:
@@ -77,11 +93,6 @@ class RewardModelling(Preferences):
         kernel = hosts.fetch(weights["value"]["kernel"])
         if hosts.leads():
             sources.export_scorer(self._model, params, kernel, folder)
-
-    def _starting_weights(self, key: jax.Array) -> Weights:
-        weights, load = super()._starting_weights(key), self._model.load_scorer
-        head = {"value": {"kernel": load()}} if load else {}
-        return weights | self._placement.load(head, "float32")
 
     @property
     def _sampled(self) -> dict[str, tuple[int, int]]:
@@ -93,7 +104,5 @@ class RewardModelling(Preferences):
 
     @functools.cached_property
     def _policy(self) -> Policy:
-        if "reference_logprob" in self._needs:
-            raise UserError(f"A reward model cannot be trained by {self.objective.name}.")
         usual = super()._policy
         return dataclasses.replace(usual, value=value_heads.squared_error(), only_values=True)

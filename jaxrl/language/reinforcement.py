@@ -48,10 +48,6 @@ Correction = Annotated[Part, Slot(corrections.__name__, inputs=_TRANSFORM)]
 LogitTransform = Annotated[Part, Slot(inputs=("logits", "position", "step"))]
 
 
-for _name in curricula.__all__:  # tasks cannot import this package
-    declarations.role(refuses=jobs.HIDES_SUCCESS)(getattr(curricula, _name))
-
-
 def _default(fn: Any) -> Any:
     """A function, which checking a config turns into the part or list that the field holds."""
     return fn
@@ -113,7 +109,17 @@ class Reinforcement(LanguageExperiment):
         for one in self.curriculum:
             declarations.check_beside(parts, one.name, [jobs.CHOOSES_PROBLEMS])
         if declarations.does(first, jobs.GRADES):
-            declarations.check_beside([*parts, *self.curriculum], first.name, [jobs.HIDES_SUCCESS])
+            declarations.check_beside(parts, first.name, [jobs.HIDES_SUCCESS])
+            if own := [one for one in self.curriculum if one.fn.__module__ == curricula.__name__]:
+                raise UserError(
+                    f"{own[0].name} cannot be combined with {first.name}, "
+                    f"which {jobs.HIDES_SUCCESS}."
+                )
+        if (
+            getattr(self.value, "fn", self.value) is not value_heads.squared_error
+            and "old_value" not in self._needs
+        ):
+            raise UserError("config.value is set, but no part uses a value head. See language/ppo.")
         for one, later in itertools.combinations(self._transforms.values(), 2):
             if declarations.does(one, jobs.ADDS_ADVANTAGE) and declarations.does(
                 later, jobs.SETS_ADVANTAGE
@@ -216,7 +222,8 @@ class Reinforcement(LanguageExperiment):
 
     @property
     def _sampled(self) -> dict[str, tuple[int, int]]:
-        groups = round(self.prompts * self.rollout.options.get("oversample", 1))
+        nested = declarations.within([self.rollout])
+        groups = round(self.prompts * max(one.options.get("oversample", 1) for one in nested))
         return {"sample": (groups, self.group_size)} | super()._sampled
 
     @property
@@ -237,7 +244,13 @@ class Reinforcement(LanguageExperiment):
 
     @property
     def _parts(self) -> list[Part]:
-        return [*self.reward, self.rollout, *self._transforms.values(), *self._objectives]
+        return [
+            *self.curriculum,
+            *self.reward,
+            self.rollout,
+            *self._transforms.values(),
+            *self._objectives,
+        ]
 
     @property
     def _group_size(self) -> int:

@@ -26,10 +26,12 @@ def labels(state: Any, batch: Batch, context: Context) -> tuple[Any, Batch]:
     together = (batch.group[:, None] == batch.group) & scored
     size, alike = together.sum(1), (together & (batch.reward[:, None] == batch.reward)).sum(1)
     weight = np.where(alike < size, size / (2 * np.maximum(alike, 1)), 1)
-    return state, batch.replace(class_weight=weight.astype(np.float32))
+    return state, batch.replace(
+        class_weight=np.ones(batch.mask.shape, np.float32) * weight[:, None]
+    )
 
 
-@needs(group_size=2, whole_groups=True)
+@needs("class_weight", group_size=2, whole_groups=True)
 @role(refuses=[jobs.SETS_ADVANTAGE, jobs.ADDS_ADVANTAGE], relies_on=_LABELS)
 def objective(batch: Batch, *, beta: Coefficient = 1.0) -> objectives.Terms:
     """Cross-entropy of each sequence's log-ratio, less the mean of the others', with its reward."""
@@ -39,8 +41,7 @@ def objective(batch: Batch, *, beta: Coefficient = 1.0) -> objectives.Terms:
     )
     logit = score - (others * score).sum(axis=1) / jnp.maximum(others.sum(axis=1), 1)
     loss = optax.sigmoid_binary_cross_entropy(logit, jnp.nan_to_num(batch.reward))
-    weight = batch.get("class_weight", 1.0)  # a plan's batch has none
     return {
-        "policy_loss": objectives.per_sequence(weight * loss, batch),
+        "policy_loss": objectives.per_sequence(batch.class_weight[:, 0] * loss, batch),
         "logit_size": objectives.per_sequence(jnp.abs(logit), batch, coefficient=None),
     }

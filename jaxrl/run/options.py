@@ -115,12 +115,24 @@ def expand(value: Any, slot: Slot, where: str) -> Any:
     known = _short_names(slot)
     if text in known:
         return parts.part(known[text])
+    if bundled := _from_a_paper(text):
+        return parts.part(bundled)
     if slot.natural and (natural := slot.natural(text)) is not None:
         return natural
     raise UserError(
         f"{where}: there is nothing called {text!r}. {suggest(text, [*known, *slot.examples])} "
         "Your own function goes in as file.py:function."
     )
+
+
+def _from_a_paper(text: str) -> Function | None:
+    """Such as `cure.branching`."""
+    module, _, name = text.removeprefix("jaxrl.papers.").partition(".")
+    if not (module.isidentifier() and name.isidentifier()):
+        return None
+    papers = importlib.import_module("jaxrl.papers")
+    found = module in papers.__all__ and name in getattr(papers, module).__all__
+    return getattr(getattr(papers, module), name) if found else None
 
 
 def _short_names(slot: Slot) -> dict[str, Function]:

@@ -1,13 +1,16 @@
 """Preferences: a problem's columns `chosen` and `rejected`, and ways to make them."""
 
 import dataclasses
+import logging
 import random
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 from jaxrl.errors import UserError
 from jaxrl.run.parts import Part, Slot
-from jaxrl.tasks.problems import Problem, Task, Wrapped
+from jaxrl.tasks.problems import Listed, Problem, Task, Wrapped
+
+logger = logging.getLogger(__name__)
 
 __all__ = ["spoilt"]
 
@@ -20,8 +23,8 @@ def pair_of(problem: Problem) -> list[str]:
     if not all(isinstance(text, str) for text in texts):
         raise UserError(
             f"{problem.source or 'A problem'}: preferences need the texts `chosen` and `rejected`, "
-            f"and the columns are {['prompt', *problem.columns]}. To make pairs from "
-            "demonstrations, set config.pairs=spoilt."
+            f"and the columns are {['prompt', *problem.columns]}. Rename yours to match. "
+            "Only from a demonstration can config.pairs=spoilt make a pair."
         )
     return texts
 
@@ -31,6 +34,12 @@ def spoilt(task: Task) -> Task:
 
     The copy is cut short, lacks a word, has two swapped, or is another problem's.
     """
+    rows = task.train if isinstance(task, Listed) else ()
+    if bare := [row for row in rows if row.demonstration and not set(SIDES) & set(row.columns)]:
+        logger.warning(
+            "Making up pairs for %d problems with no `chosen` and `rejected`. %s has %s.",
+            *(len(bare), bare[0].source, ["prompt", *bare[0].columns]),
+        )
     return _Spoilt(task)
 
 

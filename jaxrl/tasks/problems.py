@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import hashlib
 import heapq
-import itertools
 import random
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -210,10 +209,18 @@ class Listed(Task):
         return digest.hexdigest()
 
     def longest(self, count: int) -> list[Problem]:
-        def size(problem: Problem) -> int:
+        """By their prompts, and then by their replies."""
+
+        def prompt(problem: Problem) -> int:
             return len(str(problem.prompt).encode(errors="replace"))  # nearer to tokens
 
-        return heapq.nlargest(count, itertools.chain(self.train, self.test), key=size)
+        def reply(problem: Problem) -> int:
+            texts = problem.demonstration, *map(problem.columns.get, ("chosen", "rejected"))
+            return max(len(str(text or "").encode(errors="replace")) for text in texts)
+
+        every = [*self.train, *self.test]
+        found = (one for size in (prompt, reply) for one in heapq.nlargest(count, every, key=size))
+        return list({id(problem): problem for problem in found}.values())
 
 
 @functools.lru_cache(maxsize=16)

@@ -149,6 +149,8 @@ class _Reader:
         prompt, reply = (shared, None) if shared else _prompt(row.cells[asked or ""], row)
         columns = {_column_name(k): v for k, v in row.cells.items() if k != asked} | pair
         columns.pop("answer", None)
+        if all(_blank(columns.get(side)) for side in SIDES):
+            columns = {name: value for name, value in columns.items() if name not in SIDES}
         if answered and not _blank(row.cells[answered]):
             columns["answer"] = self._answer(row.cells[answered], row)
         written = _target(row.cells[shown]) if shown else None
@@ -211,7 +213,7 @@ def _target(value: Any) -> Any:
 
 def _pair(cells: Mapping[str, Any], row: Row) -> tuple[dict[str, str], Prompt | None]:
     """The texts of a row's preference, and the messages before them if both sides give those."""
-    if len(cells) < len(SIDES):
+    if len(cells) < len(SIDES) or all(map(_blank, cells.values())):
         return {}, None
     texts, before = {}, []
     for side, cell in cells.items():

@@ -122,7 +122,7 @@ def test_grpo_and_its_variants(name, folder, tmp_path):
         max_grad_norm=None,
     )
     learner, batch, rng = experiment._learner, toys.batch(), np.random.default_rng(1)
-    start = {"params": experiment._base(None, "float32")}
+    start = {"params": experiment._start.base(None, "float32")}
     before = weights.to_tensors(learner.policy.network, start["params"], None)
     before = {key: tensor.copy() for key, tensor in before.items()}
     noise = rng.normal(0, 0.3, (2, *batch.mask.shape))

@@ -4,7 +4,7 @@ import scripted
 import toys
 
 from jaxrl import UserError, part
-from jaxrl.language import advantages, corrections, objectives, rollouts, shaping
+from jaxrl.language import advantages, corrections, needs, objectives, role, rollouts, shaping
 from jaxrl.papers import (
     a_lol,
     cure,
@@ -55,6 +55,12 @@ PPO = {"advantage": advantages.gae, "penalty": objectives.value_loss}
         ({"advantage": TAUGHT, "objective": objectives.dpo}, "dpo .* distillation"),
         ({"reward": unsupervised.probability, "shaping": kimi.brevity}, "brevity .* probability"),
         ({"reward": unsupervised.probability, "curriculum": "retiring"}, "retiring .* probability"),
+        ({"objective": objectives.bradley_terry}, "use RewardModelling, not Reinforcement"),
+        ({"value": "hl_gauss"}, "no part uses a value head"),
+        (
+            {"rollout": "a_lol.leftover_lunch", "advantage": "jaxrl.papers.poise.probed"},
+            "lunch .* probed",
+        ),
         ({"advantage": ma_rlhf.macro_gae}, "macro_gae needs a part that trains the value head"),
         ({"penalty": objectives.value_loss}, "value_loss needs a part that sets the value"),
         ({"penalty": seele.imitation}, "imitation needs a part that gives hints"),
@@ -111,3 +117,17 @@ def test_papers_train_together(changes):
     lines, _ = scripted.steps(3, **{"prompts": 4} | changes)
     assert all(np.isfinite(line["train/loss"]) for line in lines)
     assert any(line["train/grad_norm"] > 0 for line in lines)
+
+
+def test_declarations_add_up():
+    @needs("old_entropy")
+    @needs(group_size=8)
+    @role(refuses="sings")
+    @advantages.sets_advantage
+    def mine(state, batch, context):
+        return state, batch
+
+    with pytest.raises(UserError, match="mine needs a config.group_size of at least 8"):
+        toys.experiment(advantage=mine)
+    with pytest.raises(UserError, match="mine cannot be combined with leave_one_out"):
+        toys.experiment(advantage=[mine, "leave_one_out"])

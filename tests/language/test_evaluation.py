@@ -8,7 +8,9 @@ from jaxrl.tasks import Problem
 
 
 def test_being_right_stopping_and_giving_an_answer_are_reported_apart():
-    problems = [Problem("", {"answer": "4"}, task=name) for name in "xxxxyyyy"]
+    problems = [
+        Problem("", {"answer": "4"}, task=name, demonstration="it 4") for name in "xxxxyyyy"
+    ]
     columns = {
         "problem": objects(problems),
         "group": np.repeat([0, 1], 4),
@@ -16,11 +18,17 @@ def test_being_right_stopping_and_giving_an_answer_are_reported_apart():
         "correct": np.array([1, 1, 1, 0, 0, 0, 0, np.nan]),
         "stopped": np.array([1, 0, 0, 1, 1, 1, 0, 0], bool),
         "length": np.full(8, 3),
+        "tokens": np.zeros((8, 2), int),
+        "turn": np.tile([0, -1], (8, 1)),
+        "sampler_logprob": np.tile([-0.7, 0], (8, 1)),
     }
     assert summarise(Batch(columns), 4) == pytest.approx(
         {
             "problems": 2,
             "length": 3,
+            "entropy": 0.7,
+            "distinct": 1 / 2,
+            "wordiness": 1 / 2,
             "success": 1 / 8,
             "accuracy": 3 / 8,
             "stopped": 4 / 8,
@@ -34,3 +42,15 @@ def test_being_right_stopping_and_giving_an_answer_are_reported_apart():
             "success/y": 0,
         }
     )
+
+
+def test_only_different_successes_count_as_distinct():
+    columns = {
+        "problem": objects([Problem("", verify=bool)] * 6),
+        "group": np.repeat([0, 1], 3),
+        "correct": np.array([1, 1, 1, 1, 0, 0]),
+        "tokens": np.array([[1], [1], [2], [1], [3], [4]]),
+    }
+    ones = {"stopped": np.ones(6, bool), "length": np.ones(6), "turn": np.ones((6, 1))}
+    found = summarise(Batch(columns | ones | {"sampler_logprob": np.zeros((6, 1))}), 3)
+    assert found["distinct"] == 3 / 2

@@ -38,7 +38,7 @@ def test_dpo_reaches_the_reference_tilted_by_the_planted_reward(tmp_path):
     given = config(language.Preferences, objective=part(objectives.dpo, beta=0.5))
     experiment = check(given).experiment()
     state = experiment.init(key := jax.random.key(0))
-    assert experiment._held_out_terms(state, key)["loss"] == pytest.approx(np.log(2))
+    assert experiment._held_out_terms(state, key)["preference_loss"] == pytest.approx(np.log(2))
     for _ in range(given.steps):
         state, _ = experiment.step(state)
     using = experiment._onlooker(state, key)
@@ -85,3 +85,17 @@ def test_a_task_without_pairs_is_told_how_to_get_some():
     experiment = check(config(language.Preferences, task=scripted.taught)).experiment()
     with pytest.raises(UserError, match="need the texts `chosen` and `rejected`.*pairs=spoilt"):
         experiment.init(jax.random.key(0))
+
+
+def test_a_reply_that_is_too_long_is_found_before_training_however_short_its_prompt():
+    def rows():
+        usual = [{"prompt": "a b c", "chosen": "a", "rejected": "b"}] * 300
+        return [*usual, {"prompt": "d", "chosen": "a", "rejected": "b " * 9}]
+
+    with pytest.raises(UserError, match="row 301, `rejected`: the completion has 10 tokens"):
+        check(config(language.Preferences, task=rows)).experiment().init(jax.random.key(0))
+
+
+def test_a_reward_model_refuses_an_objective_that_would_not_train_it():
+    with pytest.raises(UserError, match="RewardModelling needs an objective .* not likelihood"):
+        check(config(language.RewardModelling, objective="likelihood")).experiment()

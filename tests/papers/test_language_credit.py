@@ -103,7 +103,7 @@ def test_red_drops_failures_until_they_are_half_and_weights_by_the_exponential()
 
 
 def test_pacs_balances_mixed_groups_and_refuses_other_rewards():
-    found = apply(pacs.labels, batch([1, 0, 0, 0, NAN, 1, 1], [0] * 5 + [1] * 2)).class_weight
+    found = apply(pacs.labels, batch([1, 0, 0, 0, NAN, 1, 1], [0] * 5 + [1] * 2)).class_weight[:, 0]
     np.testing.assert_allclose(np.delete(found, 4), [2, 2 / 3, 2 / 3, 2 / 3, 1, 1], 1e-6)
     with pytest.raises(UserError, match="rewards of 0 or 1, but correct gave 0.5"):
         apply(pacs.labels, batch([1, 0.5]))

@@ -36,7 +36,7 @@ BATCH = Batch({"mask": MASK, "group": GROUP, "length": LENGTH}).replace(
     hint=HINT,
     old_value=OLD_VALUE,
     value_target=TARGET,
-    class_weight=CLASS_WEIGHT,
+    class_weight=CLASS_WEIGHT[:, None] + 0 * NOW,
 )
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from jaxrl import UserError, tasks
 from jaxrl.tasks import pairs
+from jaxrl.tasks.problems import Listed
 
 ASKED = [{"content": "Hi?", "role": "user"}]
 
@@ -57,3 +58,9 @@ def test_a_spoilt_copy_is_wrong_and_the_same_every_time(task):
         assert list(map(judge, pairs.pair_of(problem))) == [True, False]
     again = pairs.spoilt(task).propose(None, 50, 3)[1]
     assert list(map(pairs.pair_of, problems)) == list(map(pairs.pair_of, again))
+
+
+def test_making_up_pairs_for_a_file_is_announced(tmp_path, caplog):
+    row = {"prompt": "Hi?", "answer": "a b", "chosen_reply": "c", "chosen": "", "rejected": None}
+    problem = pairs.spoilt(Listed([read(tmp_path, **row)], [])).propose(None, 1, 0)[1][0]
+    assert pairs.pair_of(problem)[0] == "a b" and "'chosen_reply'" in caplog.text
