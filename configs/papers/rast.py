@@ -1,10 +1,12 @@
 """What RL changes in a small model's logits improves a larger model that had no RL."""
 
+import optax
 from ml_collections import ConfigDict
 
 from jaxrl import Claim, part
 from jaxrl.configs.language import tiny
 from jaxrl.configs.papers import _testbed
+from jaxrl.language import advantages
 from jaxrl.papers import rast
 
 
@@ -19,12 +21,17 @@ def get_config(scale: str = "laptop") -> ConfigDict:
 
 
 def get_claim(scale: str = "laptop") -> Claim:
+    """One step that changes no weight measures how far RAST is from the large model."""
+    config = get_config(scale)
+    config.update(steps=1, minibatches=1, optimizer=part(optax.sgd, learning_rate=0.0))
+    config.advantage = part(advantages.distillation, teacher=config.model.large)
     return _testbed.claim(scale)(
         paper="RAST, arXiv 2506.15710",
         statement="Decoding greedily, a model scores higher with a smaller one's change in "
         "logits from RL than without.",
-        arms={"RAST": get_config(scale), "large": _greedy(scale)},
+        arms={"RAST": config, "large": _greedy(scale)},
         higher="RAST",
+        mechanism="train/teacher_kl",
     )
 
 

@@ -114,6 +114,8 @@ class LanguageModel:
 
     @functools.cached_property
     def _params(self) -> Params:
+        if self.load_scorer:
+            raise UserError("This is a reward model, which has no logits.")
         if self.load is None:
             raise UserError("This model has no weights yet. Train it, and load its export.")
         return jax.tree.map(lambda x: jnp.asarray(whole(x), jnp.float32), self.load())

@@ -75,12 +75,12 @@ class Problem:
 
     @functools.cached_property
     def key(self) -> int:
-        """A 63-bit hash by which to know it again: of its task, source and prompt.
+        """A 63-bit hash by which to know it again: of its task, source, prompt and columns.
 
-        An environment's columns count too, since it may hide what sets it apart.
+        The `solution` is left out, since a problem may come with any of several.
         """
-        hidden = self.columns if self.environment else None
-        text = repr((self.task, self.source, self.prompt, hidden)).encode(errors="replace")
+        columns = {name: value for name, value in self.columns.items() if name != "solution"}
+        text = repr((self.task, self.source, self.prompt, columns)).encode(errors="replace")
         return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest()) >> 1
 
 

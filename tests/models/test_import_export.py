@@ -47,7 +47,11 @@ def test_a_trained_model_keeps_its_logits_through_export(tmp_path, tied, lora):
     ("changes", "message"),
     [
         ({"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}, "GPT2LMHeadModel"),
-        ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
+        ({"architectures": ["LlamaForTokenClassification"]}, "LlamaForTokenClassification"),
+        (
+            {"architectures": ["LlamaForSequenceClassification"]},
+            "reward model, which has no logits",
+        ),
         ({"rope_scaling": {"type": "yarn", "factor": 4}}, "RoPE type 'yarn'"),
         ({"rope_parameters": {"rope_type": "dynamic"}}, "RoPE type 'dynamic'"),
         ({"rope_scaling": {"rope_type": "llama3"}}, "lacks 'factor'"),

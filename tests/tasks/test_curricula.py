@@ -70,5 +70,5 @@ def test_any_satisfying_assignment_is_right_and_fewer_are_as_difficulty_grows():
 def test_a_problem_is_known_again_whichever_solution_it_comes_with():
     routes = tasks.routes(min_distance=30, max_distance=30).propose(None, 300, 0)[1]
     assert len({one.key for one in routes}) == len({one.prompt for one in routes}) < 300
-    games = [Problem("Guess.", {"secret": n}, environment=object) for n in (1, 2)]
+    games = [Problem("Guess.", {"secret": n}) for n in (1, 2)]
     assert games[0].key != games[1].key
