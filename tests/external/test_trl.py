@@ -19,7 +19,7 @@ trl = pytest.importorskip("trl")
 datasets = pytest.importorskip("datasets")
 transformers = pytest.importorskip("transformers")
 
-RATE, STEPS = 0.05, 3
+RATE, STEPS = 0.15, 3
 PAIRS = [
     {
         "prompt": [{"role": "user", "content": prompt}],
@@ -40,7 +40,7 @@ SGD |= {"logging_steps": 1, "save_strategy": "no", "disable_tqdm": True}
 
 @pytest.fixture
 def folder(tmp_path):
-    write_llama(tmp_path / "model")
+    write_llama(tmp_path / "model", architectures=["LlamaForCausalLM"])
     return tmp_path / "model"
 
 

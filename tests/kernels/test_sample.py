@@ -27,7 +27,10 @@ def distribution(logits, temperature=1.0, top_k=None, top_p=None):
     return p / p.sum()
 
 
-@every
+# The next test holds Pallas to XLA's very draws, and interpreting this many is slow.
+@pytest.mark.parametrize(
+    "impl", ["reference", "xla", pytest.param("pallas", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize(
     ("logits", "options", "kept"),
     [
