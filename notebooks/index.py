@@ -1,6 +1,7 @@
 """Writes docs/papers.md from the committed results: `python notebooks/index.py`."""
 
 import json
+import re
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -21,6 +22,7 @@ To begin, take [the tour](../notebooks/tour.ipynb), and then
 A verdict links to its scores, with the command, commit and hardware. To add a result, copy
 `scores.csv` and `result.json` to `notebooks/results/PAPER/`, and run `notebooks/index.py`. The
 notebooks run at the scale in `$JAXRL_SCALE`, by default `laptop`, and keep their runs in `runs/`.
+Those that say so draw these published scores unless it is set.
 """
 
 
@@ -29,7 +31,8 @@ def page() -> str:
     for file in sorted(HERE.glob("results/*/result.json")):
         name, result = file.parent.name, json.loads(file.read_text())
         if result["paper"]:
-            [book] = [b for b in HERE.glob("*.ipynb") if f'reproduce(f\\"{name}:' in b.read_text()]
+            call = re.compile(rf'reproduce\(f\\"{name}:|scores\(\\"{name}\\"')
+            [book] = [b for b in HERE.glob("*.ipynb") if call.search(b.read_text())]
             cells = [
                 result["paper"],
                 result["statement"],
