@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 
 from jaxrl.data.transitions import Transition
 from jaxrl.envs.spaces import Spaces
@@ -32,10 +33,15 @@ class Clock(NamedTuple):
 
 
 class Rollout(NamedTuple):
-    """`[time, copy]` transitions, and the agent's memory before them."""
+    """`[time, copy]` transitions, and the agent's memory before them.
+
+    `bonus` is a second reward, for an agent that `values_bonus`. `label` is the collector's own.
+    """
 
     steps: Transition
     memory: Any
+    bonus: Any = None
+    label: Any = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,6 +58,8 @@ class Agent:
       memory: `(batch) ->` what `act` remembers when an episode begins.
       model: `(state) -> (WorldModel, its params)`, if it learns one. Evaluation then tests that.
       return_discount: if set, sequences come with their `return_to_go` at this discount.
+      value_error: `(state, rollout) -> [time, copy]` absolute errors, for a curriculum.
+      values_bonus: whether it values a rollout's `bonus` apart from its rewards.
     """
 
     init: Callable[[jax.Array], Any]
@@ -61,6 +69,27 @@ class Agent:
     memory: Callable[[int], Any] = lambda batch: ()
     model: Callable[[Any], tuple[Any, Any]] | None = None
     return_discount: float | None = None
+    value_error: Callable[[Any, Rollout], jax.Array] | None = None
+    values_bonus: bool = False
+
+    def within(self, own: Callable[[Any], Any]) -> "Agent":
+        """For a wrapper, in whose state `own` finds this one's. Replace its `init` and `update`."""
+
+        def lifted(fn: Any) -> Any:
+            return fn and (lambda state, *rest: fn(own(state), *rest))
+
+        reading = {name: lifted(getattr(self, name)) for name in ("act", "model", "value_error")}
+        return dataclasses.replace(self, **reading, values_bonus=False)
+
+
+def epsilon_greedy(values: jax.Array, epsilon: Any, key: jax.Array | None) -> jax.Array:
+    """`[batch]` actions from `[batch, action]` values."""
+    best = values.argmax(axis=1)
+    if key is None:
+        return best
+    coin, die = jax.random.split(key)
+    explore = jax.random.uniform(coin, best.shape) < epsilon
+    return jnp.where(explore, jax.random.randint(die, best.shape, 0, values.shape[1]), best)
 
 
 def require_actions(spaces: Spaces, kind: str, agent: str) -> None:

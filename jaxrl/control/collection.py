@@ -28,9 +28,12 @@ class Episodes(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Collector:
+    """`label` reads what a rollout should keep of the vector's state before each step."""
+
     vector: Vector
     actions: Discrete | Box
     blank_memory: Callable[[int], Any]
+    label: Callable[[Any], Any] = lambda state: None
 
     def under(self, params: Any) -> "Collector":
         """In the same environment on the device, with other `params`."""
@@ -39,10 +42,12 @@ class Collector:
         env = dataclasses.replace(vector.env, params=params)
         return dataclasses.replace(self, vector=DeviceVector(env, vector.count))
 
-    def at(self, step: Any) -> "Collector":
+    def at(self, step: Any, *, examining: bool = False) -> "Collector":
         """In the environment as its schedule has it at this step of training."""
-        env = self.vector.env if isinstance(self.vector, DeviceVector) else None
-        return self.under(env.schedule(env.params, step)) if env and env.schedule else self
+        if not (isinstance(self.vector, DeviceVector) and (env := self.vector.env).schedule):
+            return self
+        params = env.schedule(env.params, step)
+        return self.under(env.examined(params) if examining and env.examined else params)
 
     def start(self, key: jax.Array, lane: jax.Array) -> Episodes:
         count = self.vector.count
@@ -69,13 +74,15 @@ class Collector:
         """Also gives the total and the number of the finished episodes' returns and lengths."""
 
         def one(episodes: Episodes, keys: jax.Array) -> tuple[Episodes, Any]:
+            label = self.label(episodes.position.state)
             episodes, step = self.step(episodes, act, keys, lane)
-            return episodes, (step, {"return": episodes.score, "length": episodes.length})
+            return episodes, (step, label, {"return": episodes.score, "length": episodes.length})
 
-        after, (steps, so_far) = jax.lax.scan(one, episodes, jax.random.split(key, (length, 2)))
+        keys = jax.random.split(key, (length, 2))
+        after, (steps, label, so_far) = jax.lax.scan(one, episodes, keys)
         finished = steps.last.sum(dtype=jnp.float32)
         totals = {k: (jnp.where(steps.last, v, 0).sum(), finished) for k, v in so_far.items()}
-        return after, Rollout(steps, episodes.memory), totals
+        return after, Rollout(steps, episodes.memory, label=label), totals
 
     def evaluate(self, act: Act, key: jax.Array, lane: jax.Array) -> dict[str, jax.Array]:
         """Each copy's first episode only: taking the first to end would favour short ones."""

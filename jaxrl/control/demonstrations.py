@@ -16,17 +16,27 @@ from jaxrl.envs.vector import DeviceVector
 from jaxrl.errors import UserError
 from jaxrl.run.parts import Count, Function, Natural, NonNegative, Slot
 
-__all__ = ["played", "random", "shortest_path", "swing_up"]
+__all__ = ["played", "random", "rock", "shortest_path", "swing_up"]
 
 Script = Annotated[
     Function,
-    Slot(__name__, only=("random", "shortest_path", "swing_up"), inputs=("spaces", "seen", "key")),
+    Slot(
+        __name__,
+        only=("random", "rock", "shortest_path", "swing_up"),
+        inputs=("spaces", "seen", "key"),
+    ),
 ]
 
 
 def random(spaces: Spaces, seen: jax.Array, key: jax.Array) -> jax.Array:
     """Uniform actions."""
     return spaces.action.sample(key, len(seen))
+
+
+def rock(spaces: Spaces, seen: jax.Array, key: jax.Array) -> jax.Array:
+    """On either MountainCar, pushes the way that the car is already going."""
+    push = jnp.where(seen[:, 1] < 0, -1, 1)
+    return push + 1 if isinstance(spaces.action, Discrete) else push[:, None].astype(jnp.float32)
 
 
 def shortest_path(

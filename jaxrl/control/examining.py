@@ -48,7 +48,7 @@ class Recorder:
         @jax.jit
         def more(model: Any, running: Any, key: jax.Array) -> Any:
             key, own = jax.random.split(key)
-            running, (steps, _), _ = self.collector.rollout(
+            running, (steps, *_), _ = self.collector.rollout(
                 running, self.act(model), own, lane, _CHUNK
             )
             return (

@@ -15,6 +15,7 @@ import numpy as np
 from jaxrl import sharding
 from jaxrl.control.agent import Clock, Rollout
 from jaxrl.control.collection import Act, Collector
+from jaxrl.control.curricula import CurriculumPart, Teaching
 from jaxrl.control.experiment import ControlExperiment, Turn
 from jaxrl.control.feeding import Feed
 from jaxrl.control.repetition import Totals, counted, repeat
@@ -37,6 +38,7 @@ ReplayPart = Annotated[Any, Slot(replay.__name__, inputs=("copies",))]
 class Online(ControlExperiment):
     num_envs: Count = 1
     rollout_length: Count = 1
+    curriculum: CurriculumPart | None = None
 
     progress: ClassVar[Mapping[str, str]] = {
         "return": "train/return",
@@ -72,15 +74,36 @@ class Online(ControlExperiment):
 
     def _stride(self, arrays: Arrays, turn: Turn) -> tuple[Arrays, Totals]:
         key, acting, learning = jax.random.split(arrays["key"], 3)
-        episodes, rollout, scores = self._collector.at(turn.step).rollout(
-            arrays["episodes"],
-            self._explore(arrays, turn.step),
-            acting,
-            turn.lane,
-            self.rollout_length,
+        collector, arrays = self._assign(arrays, acting, turn.step)
+        act = self._explore(arrays, turn.step)
+        episodes, rollout, scores = collector.rollout(
+            arrays["episodes"], act, acting, turn.lane, self.rollout_length
         )
+        arrays, reviewed = self._review(arrays, rollout)
         arrays, totals = self._learn(arrays, rollout, learning, turn)
-        return arrays | {"key": key, "episodes": episodes}, totals | scores
+        return arrays | {"key": key, "episodes": episodes}, totals | reviewed | scores
+
+    def _assign(self, arrays: Arrays, key: jax.Array, step: Any) -> tuple[Collector, Arrays]:
+        if not self._teaching:
+            return self._collector.at(step), arrays
+        key = jax.random.fold_in(key, 2**32 - 1)
+        progress, collector = self._teaching.propose(arrays["curriculum"], key, step)
+        return collector, arrays | {"curriculum": progress}
+
+    def _review(self, arrays: Arrays, rollout: Rollout) -> tuple[Arrays, Totals]:
+        if not (self._teaching and self.curriculum):
+            return arrays, {}
+        curriculum, error = self._teaching.curriculum, jnp.zeros_like(rollout.steps.reward)
+        if curriculum.needs_error:
+            if not self._agent.value_error:
+                raise UserError(
+                    f"The curriculum {self.curriculum.name} goes by an agent's `value_error`, "
+                    f"and {self.agent.name} has none. ppo and dqn do."
+                )
+            seen = self._normalisers.transitions(arrays["normalisers"], rollout.steps)
+            error = self._agent.value_error(arrays["agent"], rollout._replace(steps=seen))
+        progress = self._teaching.observe(arrays["curriculum"], rollout, error)
+        return arrays | {"curriculum": progress}, counted(curriculum.metrics(progress.own))
 
     def _tally(self, seeds: Sequence[Any], totals: Totals) -> tuple[list[Any], Metrics]:
         vector = self._collector.vector
@@ -93,7 +116,10 @@ class Online(ControlExperiment):
         return seeds, {"train/episodes": np.array([own["episodes"] for own in seeds])}
 
     def _more_arrays(self, key: jax.Array, lane: jax.Array) -> Arrays:
-        return {"episodes": self._collector.at(jnp.zeros(())).start(key, lane)}
+        teaching, own = self._teaching, jax.random.fold_in(key, 2**32 - 2)
+        more = {"curriculum": teaching.init(own)} if teaching else {}
+        collector, more = self._assign(more, key, jnp.zeros(()))
+        return more | {"episodes": collector.start(key, lane)}
 
     def _explore(self, arrays: Arrays, step: jax.Array) -> Act:
         return self._act(arrays, step, explore=True)
@@ -103,7 +129,12 @@ class Online(ControlExperiment):
 
     @functools.cached_property
     def _collector(self) -> Collector:
-        return self._collector_of(self.num_envs)
+        return self._collector_of(self._env, self.num_envs)
+
+    @functools.cached_property
+    def _teaching(self) -> Teaching | None:
+        with jax.core.eval_context():
+            return self.curriculum and Teaching.of(self.curriculum, self._collector, self.env.name)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

@@ -47,6 +47,7 @@ class Setting(Experiment):
     normalise: Sequence[NormaliserPart] = ()
     seeds: Count = 1
     mesh: meshes.MeshPart = meshes.mesh
+    eval_env: catalogue.EnvPart | None = None
     eval_episodes: Natural = 32
     eval_greedy: bool = True
     export_episodes: Natural = 0
@@ -89,7 +90,7 @@ class Setting(Experiment):
             formats.write_episodes(path, self._episodes(state, key, episodes))
 
     def film(self, state: State, key: jax.Array, path: Path) -> None:
-        video.save(self._env, self.policy(state), key, path)
+        video.save(self._eval_env, self.policy(state), key, path)
 
     def close(self) -> None:
         for vector in self._host_vectors:
@@ -98,7 +99,8 @@ class Setting(Experiment):
     def _episodes(self, state: State, key: jax.Array, count: int) -> Iterator[Episode]:
         step = np.float32(state.records["step"])
         act = functools.partial(self._act, step=step, explore=not self.eval_greedy)
-        collector = self._collector_of(min(count, _RECORDING_COPIES)).at(step)
+        collector = self._collector_of(self._eval_env, min(count, _RECORDING_COPIES))
+        collector = collector.at(step, examining=True)
         recorder = examining.Recorder(collector, act, self._raise_any_failure)
         key = jax.random.fold_in(key, 2**32 - 1)  # or a learner would be scored on its own data
         return recorder.episodes(jax.device_put(_first_seed(state)), key, count)
@@ -106,7 +108,7 @@ class Setting(Experiment):
     @functools.cached_property
     def _evaluate(self) -> Any:
         def evaluate(own: tuple[Arrays, jax.Array], lane: jax.Array, step: jax.Array) -> Any:
-            (arrays, key), examiner = own, self._examiner.at(step)
+            (arrays, key), examiner = own, self._examiner.at(step, examining=True)
             act = self._act(arrays, step, explore=not self.eval_greedy)
             results = examining.scores(examiner, act, key, lane)
             if world := self._world(arrays):
@@ -140,15 +142,15 @@ class Setting(Experiment):
         for vector in self._host_vectors:
             vector.raise_any_failure()
 
-    def _collector_of(self, count: int) -> Collector:
-        if isinstance(env := self._env, HostEnvironment):
+    def _collector_of(self, env: Environment | HostEnvironment, count: int) -> Collector:
+        if isinstance(env, HostEnvironment):
             self._host_vectors.append(host := HostVector(env, count))
             return Collector(host, env.action_space, self._agent.memory)
         return Collector(DeviceVector(env, count), env.action_space, self._agent.memory)
 
     @functools.cached_property
     def _examiner(self) -> Collector:
-        return self._collector_of(self.eval_episodes)
+        return self._collector_of(self._eval_env, self.eval_episodes)
 
     @functools.cached_property
     def _evaluation_guard(self) -> memory.Guard:
@@ -162,6 +164,17 @@ class Setting(Experiment):
     def _env(self) -> Environment | HostEnvironment:
         with jax.core.eval_context():  # it may first be asked for during a trace
             return catalogue.build(self.env)
+
+    @functools.cached_property
+    def _eval_env(self) -> Environment | HostEnvironment:
+        if self.eval_env is None:
+            return self._env
+        with jax.core.eval_context():
+            env = catalogue.build(self.eval_env)
+        self._spaces.require(
+            Spaces(env.observation_space, env.action_space), "config.env", "config.eval_env"
+        )
+        return env
 
     @property
     def _spaces(self) -> Spaces:
@@ -184,7 +197,7 @@ class Setting(Experiment):
 
     @functools.cached_property
     def _lanes(self) -> Lanes:
-        on_host = isinstance(self._env, HostEnvironment)
+        on_host = any(isinstance(env, HostEnvironment) for env in (self._env, self._eval_env))
         return placing.lanes(self.seeds, self.mesh(), self.devices, self._batch, on_host=on_host)
 
 

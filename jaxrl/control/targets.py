@@ -10,9 +10,10 @@ from jaxrl.data.replay import Sequences
 from jaxrl.ops import returns
 from jaxrl.run.parts import Count, Fraction, Function, Slot
 
-__all__ = ["double_q", "max_q", "n_step"]
+__all__ = ["double_q", "max_q", "n_step", "stream"]
 
 Returns = Annotated[Function, Slot(__name__, only=("n_step",))]
+StreamPart = Annotated[Function, Slot(__name__, only=("stream",))]
 Bootstrap = Annotated[
     Function, Slot(__name__, only=("double_q", "max_q"), inputs=("online", "target"))
 ]
@@ -45,6 +46,16 @@ class NStep:
 def n_step(*, n: Count = 1, discount: Fraction = 0.99) -> NStep:
     """Sums `n` rewards before bootstrapping, or fewer at an episode's end."""
     return NStep(n, discount)
+
+
+class Stream(NamedTuple):
+    discount: float
+    episodic: bool
+
+
+def stream(*, discount: Fraction = 0.99, episodic: bool = False) -> Stream:
+    """How to value a second reward. Unless `episodic`, its return runs on into the next episode."""
+    return Stream(discount, episodic)
 
 
 def max_q(online: jax.Array, target: jax.Array) -> jax.Array:

@@ -30,6 +30,7 @@ class Sequences(NamedTuple):
       written: `[batch, time]`; like `mask`, but it stays true into the episodes that follow.
       return_to_go: `[batch]`, from the first step on, for an agent with a `return_discount`.
       steps_to_go: `[batch]`, what `return_to_go` would be if every reward were 1.
+      label: `[batch, time]`, the expert's, under `Imitation`.
     """
 
     steps: Transition
@@ -39,6 +40,12 @@ class Sequences(NamedTuple):
     written: Any = None
     return_to_go: Any = None
     steps_to_go: Any = None
+    label: Any = None
+
+    @property
+    def from_start(self) -> jax.Array:
+        """`[batch, time]`: the steps whose episode begins within their sequence."""
+        return self.written & (self.steps.first.cumsum(axis=-1) > 0)
 
     @classmethod
     def of(cls, steps: Transition, written: Any, weight: Any, start: Any) -> "Sequences":

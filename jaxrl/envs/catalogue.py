@@ -11,20 +11,27 @@ from jaxrl.envs.classic import acrobot, cartpole, mountain_car, mountain_car_con
 from jaxrl.envs.environment import Environment
 from jaxrl.envs.host import HostEnvironment
 from jaxrl.envs.mazes import gridworld, point_maze
+from jaxrl.envs.pinpads import pinpad
 from jaxrl.envs.pixels import pixel_pendulum
+from jaxrl.envs.repeated_bandits import bandits
 from jaxrl.envs.sequences import sequence
+from jaxrl.envs.wrappers import family, is_ours, noisy_rewards
 from jaxrl.errors import UserError
 from jaxrl.run.parts import Function, Part, Slot, part
 
 __all__ = [
     "acrobot",
+    "bandits",
     "cartpole",
+    "family",
     "gridworld",
     "gymnasium",
     "gymnax",
     "mountain_car",
     "mountain_car_continuous",
+    "noisy_rewards",
     "pendulum",
+    "pinpad",
     "pixel_pendulum",
     "playground",
     "point_maze",
@@ -45,7 +52,7 @@ _FAMILIES: dict[str, Function] = {
 }
 
 
-def _named(text: str) -> ConfigDict | None:
+def named(text: str) -> ConfigDict | None:
     family, _, name = text.partition(":")
     if family in _FAMILIES:
         return part(_FAMILIES[family], name=name)
@@ -56,15 +63,13 @@ def _named(text: str) -> ConfigDict | None:
     return part(gymnasium, name=text) if re.search(r"-v\d+$", text) else None
 
 
-EnvPart = Annotated[Part, Slot(__name__, natural=_named, examples=(*BUILT_IN, "playground:NAME"))]
+EnvPart = Annotated[Part, Slot(__name__, natural=named, examples=(*BUILT_IN, "playground:NAME"))]
 
 
 def build(maker: Part) -> Environment | HostEnvironment:
     """Checks any pure-JAX environment that is not ours."""
     env: Any = maker()
-    if isinstance(env, Environment) and not getattr(maker.fn, "__module__", "").startswith(
-        "jaxrl.envs."
-    ):
+    if isinstance(env, Environment) and not is_ours(maker.fn):
         check_environment(env)
     if isinstance(env, Environment | HostEnvironment):
         return env

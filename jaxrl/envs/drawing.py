@@ -47,6 +47,21 @@ def maze(walls: np.ndarray, agent: Any, goal: Any) -> np.ndarray:
     return canvas.pixels()
 
 
+def pads(size: int, colours: np.ndarray, walls: np.ndarray, agent: np.ndarray) -> np.ndarray:
+    """A square room, given the (row, column) of each thing. Colours are Matplotlib's, in order."""
+    from matplotlib.colors import to_hex
+
+    canvas = Canvas(-0.5, size - 0.5, 0.5 - size, 0.5)
+    shades = {tuple(cell): to_hex(f"C{index}") for index, cell in enumerate(colours)}
+    shades |= dict.fromkeys(map(tuple, walls), INK)
+    for row, column in np.ndindex(size, size):
+        ends = [(column - 0.47, -row), (column + 0.47, -row)]
+        canvas.line(ends, 0.94, shades.get((row, column), "#eceef1"))
+    canvas.disc((agent[1], -agent[0]), 0.3, INK)
+    canvas.disc((agent[1], -agent[0]), 0.22, PAPER)
+    return canvas.pixels()
+
+
 def planes(observation: np.ndarray) -> np.ndarray:
     """A `[height, width, plane]` observation of flags, with a colour for each plane."""
     from matplotlib import colormaps

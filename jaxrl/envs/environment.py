@@ -34,7 +34,12 @@ class Environment:
       params: any pytree: the physics or the layouts.
       render: `(state, params) ->` a `[height, width, 3]` uint8 picture, in plain Python.
       schedule: `(params, step) -> params`, for an environment that changes as training goes on.
+      examined: `(params) -> params`, which undoes for evaluation what only training should get.
       variants: named `params`, all of one shape. Evaluation scores each, and takes their mean.
+      expert: `(key, state, params) -> (action, label)`, for `Imitation`. The label is a whole
+        number that says what it is up to, and may always be 0.
+      tasks: the space that `begin` takes a task from, for a curriculum to choose in.
+      begin: `(key, task, params) -> (state, observation)`: `reset`, for a given task.
     """
 
     observation_space: Box
@@ -45,4 +50,8 @@ class Environment:
     params: Any = None
     render: Callable[[Any, Any], np.ndarray] | None = None
     schedule: Callable[[Any, jax.Array], Any] | None = None
+    examined: Callable[[Any], Any] | None = None
     variants: Mapping[str, Any] | None = None
+    expert: Callable[[jax.Array, Any, Any], tuple[ArrayLike, ArrayLike]] | None = None
+    tasks: Discrete | Box | None = None
+    begin: Callable[[jax.Array, jax.Array, Any], tuple[Any, ArrayLike]] | None = None

@@ -49,8 +49,7 @@ def gridworld(
         marks = [nowhere.at[*place].set(True) for place in (p.goal[level], cell)]
         return jnp.stack([p.walls[level], *marks], axis=-1)
 
-    def reset(key: jax.Array, p: Level) -> tuple[Any, jax.Array]:
-        level = jax.random.randint(key, (), 0, len(p.walls))
+    def begin(key: jax.Array, level: jax.Array, p: Level) -> tuple[Any, jax.Array]:
         return (level, p.start[level]), observe((level, p.start[level]), p)
 
     def step(key: jax.Array, state: Any, action: jax.Array, p: Level) -> Step:
@@ -66,11 +65,13 @@ def gridworld(
     return Environment(
         observation_space=Box(0, 1, (*made[0].walls.shape, 3), dtype=bool),
         action_space=Discrete(4),
-        reset=reset,
+        reset=lambda key, p: begin(key, jax.random.randint(key, (), 0, len(p.walls)), p),
         step=step,
         max_steps=max_steps,
         params=Level(*(jnp.asarray(np.stack(field)) for field in zip(*made, strict=True))),
         render=render,
+        tasks=Discrete(len(made)),
+        begin=begin,
     )
 
 

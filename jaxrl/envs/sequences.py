@@ -2,29 +2,31 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.envs.checks import check_environment
+from jaxrl.envs import wrappers
 from jaxrl.envs.environment import Environment, Step
-from jaxrl.envs.spaces import Box
+from jaxrl.envs.spaces import Spaces
 from jaxrl.envs.vector import strong
 from jaxrl.errors import UserError
-from jaxrl.run.parts import Count, Function, Slot
-
-Task = Annotated[Function, Slot("jaxrl.envs.catalogue")]
+from jaxrl.run.parts import Count
 
 
-def sequence(*, tasks: Sequence[Task], steps_each: Count) -> Environment:
+def sequence(*, tasks: Sequence[wrappers.Inner], steps_each: Count) -> Environment:
     """Trains on each task for `steps_each` steps, round and round, and evaluates on all of them.
 
     An episode finishes in the task that it began in. The agent is not told which that is.
     """
-    envs = [task() for task in tasks]
-    _check(envs, tasks)
+    envs = [wrappers.opened(task, "A sequence") for task in tasks]
+    if not envs:
+        raise UserError("A sequence needs one or more tasks.")
+    spaces = [Spaces(env.observation_space, env.action_space) for env in envs]
+    for index, own in enumerate(spaces):
+        spaces[0].require(own, "task 0", f"Task {index}")
 
     def started(index: int, key: jax.Array) -> tuple[Any, jax.Array]:
         state, observation = envs[index].reset(key, envs[index].params)
@@ -65,18 +67,3 @@ def sequence(*, tasks: Sequence[Task], steps_each: Count) -> Environment:
         schedule=lambda task, step: jnp.asarray(step // steps_each % len(envs), jnp.int32),
         variants={f"task_{index}": np.int32(index) for index in range(len(envs))},
     )
-
-
-def _check(envs: Sequence[Any], tasks: Sequence[Any]) -> None:
-    def form(env: Environment) -> str:
-        seen, space = env.observation_space, env.action_space
-        actions = f"{space.low} to {space.high}" if isinstance(space, Box) else repr(space)
-        return f"{seen.dtype}{list(seen.shape)} observations and actions {actions}"
-
-    if not envs or not all(isinstance(env, Environment) for env in envs):
-        raise UserError("A sequence needs one or more tasks, each of which steps on the device.")
-    for index, (env, task) in enumerate(zip(envs, tasks, strict=True)):
-        if form(env) != form(envs[0]):
-            raise UserError(f"Task {index} has {form(env)}, but task 0 has {form(envs[0])}.")
-        if not getattr(task, "fn", task).__module__.startswith("jaxrl.envs."):
-            check_environment(env)

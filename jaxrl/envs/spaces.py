@@ -28,7 +28,7 @@ class Discrete:
     def from_agent(self, action: jax.Array) -> jax.Array:
         return action + self.start
 
-    def to_agent(self, action: np.ndarray) -> np.ndarray:
+    def to_agent(self, action: Any) -> Any:
         return (action - self.start).astype(np.int32)
 
     def vector(self, action: jax.Array) -> jax.Array:
@@ -80,7 +80,7 @@ class Box:
         (middle, reach), shaped = self._scale, action.reshape(*action.shape[:-1], *self.shape)
         return jnp.clip(middle + reach * shaped, self.low, self.high)
 
-    def to_agent(self, action: np.ndarray) -> np.ndarray:
+    def to_agent(self, action: Any) -> Any:
         """Undoes `from_agent`, for `[step, *shape]` stored actions."""
         middle, reach = self._scale
         scaled = (action - middle) / np.where(reach > 0, reach, 1)
@@ -108,3 +108,13 @@ class Spaces:
 
     observation: Box
     action: Discrete | Box
+
+    def require(self, other: "Spaces", name: str, other_name: str) -> None:
+        """That one agent could act in both."""
+        if str(self) != str(other):
+            raise UserError(f"{other_name} has {other}, but {name} has {self}.")
+
+    def __str__(self) -> str:
+        seen, space = self.observation, self.action
+        actions = f"{space.low} to {space.high}" if isinstance(space, Box) else repr(space)
+        return f"{seen.dtype}{list(seen.shape)} observations and actions {actions}"

@@ -13,6 +13,11 @@ def dense(features: int, **options: Any) -> nn.Module:
     return nn.Dense(features, dot_general=lambda x, kernel, *_, **__: _times(x, kernel), **options)
 
 
+def product(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`x @ kernel`, with any leading axes."""
+    return _times(jax.lax.collapse(x, 0, -1), kernel).reshape(*x.shape[:-1], kernel.shape[1])
+
+
 @jax.custom_vjp
 def _times(x: jax.Array, kernel: jax.Array) -> jax.Array:
     return x @ kernel

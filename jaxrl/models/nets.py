@@ -63,7 +63,9 @@ class Net:
     def __call__(self, params: Params, *inputs: jax.Array) -> jax.Array:
         """`[batch, outputs]`, for agents that learn from single transitions."""
         if self.is_recurrent:
-            raise UserError("This agent cannot train a recurrent torso. control/ppo can.")
+            raise UserError(
+                "This agent cannot train a recurrent torso. control/ppo and control/drqn can."
+            )
         return self.step(params, (), *inputs)[1]
 
     def step(self, params: Params, memory: Any, *inputs: jax.Array) -> tuple[Any, jax.Array]:
@@ -87,6 +89,17 @@ class Net:
             x = memories = jax.lax.scan(remember, memory, (x, first))[1]
         outputs = jnp.asarray(self._head.apply(params["head"], jax.lax.collapse(x, 0, 2)))
         return memories, outputs.reshape(*first.shape, -1)
+
+    def unroll_ahead(
+        self, params: Params, memory: Any, observation: Any, first: Any, next_observation: Any
+    ) -> tuple[jax.Array, jax.Array]:
+        """`unroll`'s outputs, and those for what each step led to.
+
+        The latter come from each step's own memory, since the next step may be another episode's.
+        """
+        after, now = self.unroll(params, memory, observation, first)
+        flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), (after, next_observation))
+        return now, self.step(params, *flat)[1].reshape(now.shape)
 
     @property
     def _encoder(self) -> nn.Module:

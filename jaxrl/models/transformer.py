@@ -1,6 +1,7 @@
 """The decoder-only transformer of the Llama and Qwen families."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import chex
@@ -15,7 +16,10 @@ from jaxrl.models.adapters import Linear, Params
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Transformer:
-    """A `Network`. Each parameter under `layers` is stacked along a leading layer axis."""
+    """A `Network`. Each parameter under `layers` is stacked along a leading layer axis.
+
+    `small` unrolls the layers and uses `dense`'s gradient, which halves a tiny one's time on a CPU.
+    """
 
     vocab_size: int
     width: int
@@ -32,6 +36,7 @@ class Transformer:
     output_bias: bool = False
     mlp_bias: bool = False
     qk_norm: bool = False
+    small: bool = False
 
     def init(self, key: jax.Array) -> Params:
         embed_key, head_key, layers_key = jax.random.split(key, 3)
@@ -59,7 +64,24 @@ class Transformer:
     ) -> tuple[jax.Array, Any]:
         chex.assert_rank(tokens, 2)
         chex.assert_equal_shape([tokens, positions])
-        params, rotation = variables["params"], self._rotation(positions)
+        x = _embed(_table(variables["params"], "embedding"), tokens)
+        x, cache = self.through(variables, x, positions, attend, cache, remat=remat)
+        return self.normed(variables, x), cache
+
+    def through(
+        self,
+        variables: Params,
+        stream: jax.Array,
+        positions: jax.Array,
+        attend: attention.Attend,
+        cache: Any = None,
+        *,
+        layers: slice = slice(None),
+        remat: bool = False,
+    ) -> tuple[jax.Array, Any]:
+        """Passes the residual stream `[row, token, width]` through some of the layers."""
+        chex.assert_shape(stream, (*positions.shape, self.width))
+        rotation = self._rotation(positions)
 
         # The cache rides in the carry: as a scanned input it would be copied for every token.
         def layer(carry: tuple[jax.Array, Any], own: tuple[jax.Array, Params]) -> tuple[Any, None]:
@@ -68,14 +90,17 @@ class Transformer:
             return (_between_layers(x), cache), None
 
         stacked = {collection: tree["layers"] for collection, tree in variables.items()}
-        (x, cache), _ = jax.lax.scan(
+        return jax.lax.scan(
             jax.checkpoint(layer, prevent_cse=False) if remat else layer,
-            (_between_layers(_embed(_table(params, "embedding"), tokens)), cache),
-            (jnp.arange(self.layers), stacked),
-        )
-        return jnp.asarray(
-            nn.RMSNorm(self.norm_epsilon).apply({"params": params["norm"]}, x)
-        ), cache
+            (_between_layers(stream), cache),
+            jax.tree.map(lambda stack: stack[layers], (jnp.arange(self.layers), stacked)),
+            unroll=self.small,
+        )[0]
+
+    def normed(self, variables: Params, stream: jax.Array) -> jax.Array:
+        """The last layer's stream, as the head reads it."""
+        own = {"params": variables["params"]["norm"]}
+        return jnp.asarray(nn.RMSNorm(self.norm_epsilon).apply(own, stream))
 
     def head(self, variables: Params) -> jax.Array:
         return _table(variables["params"], "embedding" if self.tied else "head")
@@ -120,13 +145,13 @@ class _Layer(nn.Module):
         rotation: tuple[jax.Array, jax.Array],
         attend: attention.Attend,
     ) -> tuple[jax.Array, Any]:
-        net = self.net
+        net, linear = self.net, functools.partial(Linear, small=self.net.small)
 
         def norm(name: str, x: jax.Array) -> jax.Array:
             return nn.RMSNorm(net.norm_epsilon, name=name)(x)
 
         def project(name: str, heads: int, x: jax.Array) -> jax.Array:
-            y = Linear(heads * net.head_dim, net.qkv_bias, name=name)(x)
+            y = linear(heads * net.head_dim, net.qkv_bias, name=name)(x)
             return y.reshape(*x.shape[:2], heads, net.head_dim)
 
         h = norm("input_layernorm", x)
@@ -136,9 +161,9 @@ class _Layer(nn.Module):
         if net.qk_norm:
             q, k = norm("q_norm", q), norm("k_norm", k)
         mixed, cache = attend(cache, index, rope.rotate(q, *rotation), rope.rotate(k, *rotation), v)
-        x += Linear(net.width, net.output_bias, name="o_proj")(mixed.reshape(*x.shape[:2], -1))
+        x += linear(net.width, net.output_bias, name="o_proj")(mixed.reshape(*x.shape[:2], -1))
 
         h = norm("post_attention_layernorm", x)
-        gate = Linear(net.mlp_width, net.mlp_bias, name="gate_proj")(h)
-        up = Linear(net.mlp_width, net.mlp_bias, name="up_proj")(h)
-        return x + Linear(net.width, net.mlp_bias, name="down_proj")(nn.silu(gate) * up), cache
+        gate = linear(net.mlp_width, net.mlp_bias, name="gate_proj")(h)
+        up = linear(net.mlp_width, net.mlp_bias, name="up_proj")(h)
+        return x + linear(net.width, net.mlp_bias, name="down_proj")(nn.silu(gate) * up), cache

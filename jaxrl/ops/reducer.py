@@ -45,12 +45,15 @@ def reduce_whole(
     **terms: tuple[jax.Array, ArrayLike | None],
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
     """`reduce` for a batch that is neither padded nor split, from `(values, coefficient)` pairs."""
-    made = {
-        name: Term(values, jnp.ones(values.shape, bool), coefficient=coefficient)
-        for name, (values, coefficient) in terms.items()
-    }
-    rows = len(next(iter(made.values())).values)
-    return reduce(made, shares(made, jnp.arange(rows)))
+    return reduce_where(jnp.ones(next(iter(terms.values()))[0].shape, bool), **terms)
+
+
+def reduce_where(
+    mask: jax.Array, **terms: tuple[jax.Array, ArrayLike | None]
+) -> tuple[jax.Array, dict[str, jax.Array]]:
+    """As `reduce_whole`, over the steps of one `mask`."""
+    made = {name: Term(values, mask, coefficient=own) for name, (values, own) in terms.items()}
+    return reduce(made, shares(made, jnp.arange(len(mask))))
 
 
 def reduce(

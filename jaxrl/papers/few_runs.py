@@ -46,5 +46,19 @@ def tuned_and_tested(scores: Samples, *, seeds: int = 1) -> Samples:
     }
 
 
+def reversal(scores: Samples) -> Samples:
+    """Two agents' arms in turn on each task, the standard task's first. 2210.08607.
+
+    Half of the seeds choose the task that is kindest to the standard task's loser, and the other
+    half are judged on it.
+    """
+    table = np.reshape(list(scores.values()), (len(scores) // 2, 2, -1))
+    choosing, judged = np.array_split(table, 2, axis=2)
+    means = choosing.mean(axis=2)
+    loser = means[0].argmin()
+    task = 1 + (means[1:, loser] - means[1:, 1 - loser]).argmax()
+    return {"the standard task's loser": judged[task, loser], "its winner": judged[task, 1 - loser]}
+
+
 def _studies(scores: np.ndarray, size: int) -> np.ndarray:
     return scores[: len(scores) // size * size].reshape(-1, size)

@@ -36,14 +36,20 @@ class Descent:
     def init(self, weights: Any) -> Trainable:
         return Trainable(weights, self._at(0).init(weights), jnp.zeros(2, int))
 
-    def apply(self, old: Trainable, grads: Any, step: Any, loss: Any = 0.0) -> Trainable:
-        """One update, which is skipped unless the loss and the gradient are finite."""
+    def apply(
+        self, old: Trainable, grads: Any, step: Any, loss: Any = 0.0, **extras: Any
+    ) -> Trainable:
+        """One update, which is skipped unless the loss and the gradient are finite.
+
+        `extras` go to an optimiser that takes any.
+        """
         norm = optax.tree.norm(grads)
 
         def move(old: Trainable) -> Trainable:
             limit = self.max_grad_norm
             own = grads if limit is None else optax.tree.scale(jnp.minimum(1, limit / norm), grads)
-            changes, optimizer = self._at(step).update(own, old.optimizer, old.weights)
+            rule = optax.with_extra_args_support(self._at(step))
+            changes, optimizer = rule.update(own, old.optimizer, old.weights, **extras)
             weights = optax.apply_updates(old.weights, changes)
             return Trainable(weights, optimizer, old.skipped * jnp.array([1, 0]))
 

@@ -10,11 +10,10 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from jaxrl.run import tpu_compiler
-from jaxrl.run.config import Config, check, map_stages
+from jaxrl.run import stages, tpu_compiler
+from jaxrl.run.config import check
 from jaxrl.run.experiment import Program
 from jaxrl.run.memory import bytes_of
-from jaxrl.run.parts import Part
 from jaxrl.run.slices import Family, Slice
 
 logger = logging.getLogger(__name__)
@@ -26,12 +25,7 @@ _COLLECTIVE = re.compile(
 
 def programs(config: ConfigDict, devices: Sequence[Any]) -> dict[str, Program]:
     """The last stage's, on these devices. It reads no weights, tokenizer or data."""
-
-    def untrained(stage: Config, path: str) -> Part:
-        assert stage.slot and stage.slot.after_stage
-        return stage.slot.after_stage(path, stage)
-
-    with contextlib.closing(map_stages(check(config).experiment, untrained)()) as experiment:
+    with contextlib.closing(stages.unbuilt(check(config))) as experiment:
         vars(experiment)["devices"] = devices
         return experiment.programs()
 

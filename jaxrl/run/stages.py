@@ -52,6 +52,20 @@ def build(
     return map_stages(config.experiment, fill)()
 
 
+class Untrained(str):
+    """In place of a stage's export folder, where only its shapes are wanted."""
+
+
+def unbuilt(config: Config) -> "Experiment":
+    """The experiment, with no weights for its stages."""
+
+    def fill(stage: Config, path: str) -> Part:
+        assert stage.slot and stage.slot.after_stage
+        return stage.slot.after_stage(Untrained(path), stage)
+
+    return map_stages(config.experiment, fill)()
+
+
 def _home(run: Path) -> Path:
     """Hosts share no cache, and a machine that writes to a bucket may not be there for long."""
     apart = hosts.count() > 1 or files.is_remote(run)

@@ -56,7 +56,7 @@ def collect(vector, length=7):
 @pytest.mark.parametrize("vector", [on_device, on_host])
 @pytest.mark.parametrize(("ends_at", "length"), [(2, 2), (3, 3), (9, 3)])
 def test_transitions_hold_the_true_last_observation_and_never_span_a_reset(vector, ends_at, length):
-    _, (steps, _), totals = collect(vector(ends_at))
+    _, (steps, *_), totals = collect(vector(ends_at))
     steps, age = jax.tree.map(lambda x: np.squeeze(x[:, 1]), steps), np.arange(7) % length
     np.testing.assert_array_equal(steps.observation, age)
     np.testing.assert_array_equal(steps.next_observation, age + 1)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.control import targets
-from jaxrl.control.agent import Agent, Clock, require_actions
+from jaxrl.control.agent import Agent, Clock, Rollout, epsilon_greedy, require_actions
 from jaxrl.control.critics import ADAM, Tracked
 from jaxrl.data.replay import Sequences
 from jaxrl.envs.spaces import Spaces
@@ -48,12 +48,17 @@ def dqn(
         return Tracked.start(descent, net.init(key, spaces.observation.shape))
 
     def act(state: Tracked, memory: Any, observation: jax.Array, key: Any, step: Any) -> Any:
-        best = scalar.mean(outputs(state.online.weights, observation)).argmax(axis=1)
-        if key is None:
-            return memory, best
-        coin, die = jax.random.split(key)
-        explore = jax.random.uniform(coin, best.shape) < value_at(epsilon, step)
-        return memory, jnp.where(explore, spaces.action.sample(die, len(best)), best)
+        values = scalar.mean(outputs(state.online.weights, observation))
+        return memory, epsilon_greedy(values, value_at(epsilon, step), key)
+
+    def value_error(state: Tracked, rollout: Rollout) -> jax.Array:
+        steps = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), rollout.steps)
+        seen = steps.observation, steps.next_observation
+        now, ahead = (scalar.mean(outputs(state.online.weights, x)) for x in seen)
+        target = steps.reward + backups.discount * ~steps.terminated * ahead.max(axis=1)
+        return abs(target - now[jnp.arange(len(now)), steps.action]).reshape(
+            rollout.steps.first.shape
+        )
 
     def update(state: Tracked, sample: Sequences, key: jax.Array, clock: Clock) -> Any:
         backup, both = backups(sample), (state.online.weights, state.target)
@@ -70,4 +75,4 @@ def dqn(
         state = state._replace(online=online)
         return clock.every(target_every, lambda old: old.track(target_rate), state), metrics
 
-    return Agent(init=init, act=act, update=update, window=backups.window)
+    return Agent(init=init, act=act, update=update, window=backups.window, value_error=value_error)

@@ -1,15 +1,17 @@
 """Proximal Policy Optimization, arXiv 1707.06347, with GAE, arXiv 1506.02438."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.control import minibatching
+from jaxrl.control import minibatching, targets
 from jaxrl.control.agent import Agent, Clock, Rollout
 from jaxrl.envs.spaces import Discrete, Spaces
+from jaxrl.errors import UserError
 from jaxrl.models import torsos, value_heads
 from jaxrl.models.nets import Net
 from jaxrl.ops import divergences, reducer, returns, surrogates
@@ -21,7 +23,7 @@ _ADAM = functools.partial(optax.adam, learning_rate=3e-4, eps=1e-5)
 
 
 class _Lesson(NamedTuple):
-    """`[time, sequence]`."""
+    """`[time, sequence]`, and for `target` also `[stream]`."""
 
     observation: jax.Array
     first: jax.Array
@@ -47,13 +49,17 @@ def ppo(
     entropy_weight: Coefficient = 0.0,
     initial_std: Positive = 1.0,
     whiten: bool = True,
+    bonus: targets.StreamPart | None = None,
 ) -> Agent:
     """The actor and the critic each have a `torso`. `whiten` standardises a minibatch's advantages.
 
     Continuous actions are normal, with a learned deviation that does not depend on the observation.
+    With `bonus`, the critic also values a second reward, and the two advantages are summed.
     """
     head, descent = value(), Descent(optimizer, max_grad_norm)
-    actor, critic = Net(torso(), spaces.action.size, scale=0.01), Net(torso(), head.size)
+    streams = [targets.Stream(discount, episodic=True), *([bonus()] if bonus else [])]
+    actor = Net(torso(), spaces.action.size, scale=0.01)
+    critic = Net(torso(), len(streams) * head.size)
     discrete = isinstance(spaces.action, Discrete)
 
     def distribution(weights: Any, outputs: jax.Array) -> Categorical | Normal:
@@ -72,27 +78,47 @@ def ppo(
         policy = distribution(state.weights, outputs)
         return (acting, judging), policy.mode() if key is None else policy.sample(key)
 
-    def prepare(weights: Any, rollout: Rollout) -> _Lesson:
-        steps, memory = rollout
-        _, outputs = actor.unroll(weights["actor"], memory[0], steps.observation, steps.first)
-        after, now = critic.unroll(weights["critic"], memory[1], steps.observation, steps.first)
-        # From each step's own memory, since at a time limit the next step is another episode's.
-        flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), (after, steps.next_observation))
-        values = head.mean(now)
-        onward = head.mean(critic.step(weights["critic"], *flat)[1]).reshape(values.shape)
-        columns = steps.reward, values, onward, steps.terminated, steps.truncated
-        advantage = returns.generalised_advantages(
-            *(column.T for column in columns), discount=discount, trace_decay=trace_decay
-        ).T
-        old = distribution(weights, outputs).logprob(steps.action)
-        return _Lesson(
-            steps.observation, steps.first, steps.action, old, advantage, advantage + values
+    def by_stream(outputs: jax.Array) -> jax.Array:
+        return outputs.reshape(*outputs.shape[:2], len(streams), head.size)
+
+    def judge(weights: Any, rollout: Rollout, rewards: Sequence[jax.Array]) -> tuple[Any, Any]:
+        """`[time, copy, stream]` advantages and values, for the first streams' `rewards`."""
+        steps, each = rollout.steps, []
+        seen = rollout.memory[1], steps.observation, steps.first, steps.next_observation
+        values, ahead = (
+            head.mean(by_stream(x)) for x in critic.unroll_ahead(weights["critic"], *seen)
         )
+        for index, (stream, reward) in enumerate(zip(streams, rewards, strict=False)):
+            here, onward, ends = (
+                values[..., index],
+                ahead[..., index],
+                [steps.terminated, steps.truncated],
+            )
+            if not stream.episodic:
+                onward, ends = onward.at[:-1].set(here[1:]), [jnp.zeros_like(steps.first)] * 2
+            columns = (column.T for column in (reward, here, onward, *ends))
+            options = {"discount": stream.discount, "trace_decay": trace_decay}
+            each.append(returns.generalised_advantages(*columns, **options).T)
+        return jnp.stack(each, axis=2), values
+
+    def prepare(weights: Any, rollout: Rollout) -> _Lesson:
+        if bonus and rollout.bonus is None:
+            raise UserError(
+                "PPO has a `bonus` stream, but nothing pays one. Use it in rnd.curious."
+            )
+        steps, seen = rollout.steps, (rollout.steps.observation, rollout.steps.first)
+        advantages, values = judge(weights, rollout, [steps.reward, rollout.bonus])
+        policy = distribution(weights, actor.unroll(weights["actor"], rollout.memory[0], *seen)[1])
+        old = policy.logprob(steps.action)
+        return _Lesson(*seen, steps.action, old, advantages.sum(axis=2), advantages + values)
+
+    def value_error(state: Trainable, rollout: Rollout) -> jax.Array:
+        return abs(judge(state.weights, rollout, [rollout.steps.reward])[0][..., 0])
 
     def loss(weights: Any, memory: Any, lesson: _Lesson, step: jax.Array) -> Any:
         seen = lesson.observation, lesson.first
         policy = distribution(weights, actor.unroll(weights["actor"], memory[0], *seen)[1])
-        outputs = critic.unroll(weights["critic"], memory[1], *seen)[1]
+        outputs = by_stream(critic.unroll(weights["critic"], memory[1], *seen)[1])
         log_ratio, advantage = policy.logprob(lesson.action) - lesson.old_logprob, lesson.advantage
         if whiten:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-6)
@@ -100,7 +126,10 @@ def ppo(
         surrogate, cut = surrogates.clipped(log_ratio, advantage, low=limit, high=limit)
         return reducer.reduce_whole(
             policy_loss=(surrogate, 1.0),
-            value_loss=(head.loss(outputs, lesson.target), value_at(value_weight, step)),
+            value_loss=(
+                head.loss(outputs, lesson.target).sum(axis=2),
+                value_at(value_weight, step),
+            ),
             entropy=(policy.entropy(), -value_at(entropy_weight, step)),
             clip_fraction=(cut, None),
             kl=(divergences.k3(-log_ratio), None),
@@ -116,5 +145,10 @@ def ppo(
         return minibatching.passes(descend, state, rollout.memory, lesson, key, epochs, minibatches)
 
     return Agent(
-        init=init, act=act, update=update, memory=lambda n: (actor.memory(n), critic.memory(n))
+        init=init,
+        act=act,
+        update=update,
+        memory=lambda n: (actor.memory(n), critic.memory(n)),
+        value_error=value_error,
+        values_bonus=bool(bonus),
     )
