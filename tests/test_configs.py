@@ -55,7 +55,7 @@ def test_every_config_runs_and_resumes(name, tmp_path):
     config.update(checkpoint_every=config.steps // 2, keep_checkpoints=2)
     run = jaxrl.train(config, tmp_path)
     lines, arrays = toys.timeless(run), toys.saved_arrays(run)
-    signs = ("grad_norm", "q", "kl", "policy_loss", "model_error")
+    signs = ("grad_norm", "q", "kl", "policy_loss", "model_error", "td_error", "probe_loss")
     assert any(line.get(f"train/{sign}") for line in lines for sign in signs)
     (tmp_path / "checkpoints" / str(config.steps) / "commit.json").unlink()
     jaxrl.train(config, tmp_path)

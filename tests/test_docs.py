@@ -40,6 +40,7 @@ def test_every_config_key_is_documented():
         jaxrl.control.OffPolicy,
         jaxrl.control.Offline,
         jaxrl.control.Dyna,
+        jaxrl.control.Imitation,
     )
     keys = {field.name for owner in owners for field in dataclasses.fields(owner)}
     assert not {key for key in keys if f"`{key}`" not in text}
@@ -56,6 +57,7 @@ def test_every_config_key_is_documented():
         "docs/agents.md",
         "docs/control.md",
         "docs/environments.md",
+        "docs/exploration.md",
         "docs/offline.md",
         "docs/world_models.md",
         "docs/reference.md",

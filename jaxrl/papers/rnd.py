@@ -27,7 +27,7 @@ _ADAM = functools.partial(optax.adam, learning_rate=1e-4)
 
 
 class _State(NamedTuple):
-    """`running` is the copies' mean discounted sum of bonuses, from which the next rollout's start."""
+    """`running` is the copies' mean discounted sum of bonuses. The next rollout goes on from it."""
 
     inner: Any
     target: Any
