@@ -1,0 +1,26 @@
+"""A model that only predicts an expert's actions comes to represent the expert's subgoal."""
+
+from ml_collections import ConfigDict
+
+from jaxrl import Claim
+from jaxrl.configs.papers import _pinpad
+from jaxrl.papers import internal_rl
+
+
+def get_config(scale: str = "laptop") -> ConfigDict:
+    return _pinpad.controller(scale, internal_rl.probe)
+
+
+def get_claim(scale: str = "laptop") -> Claim:
+    at_input = get_config(scale)
+    at_input.agent.depth = 0
+    return Claim(
+        paper=_pinpad.PAPER,
+        statement="A linear probe finds the expert's subgoal more often at mid-depth than at the "
+        "model's input.",
+        arms={"mid-depth": get_config(scale), "input": at_input},
+        metric="train/probe_accuracy",
+        higher="mid-depth",
+        seeds=_pinpad.SEEDS[scale],
+        mechanism="train/probe_accuracy",
+    )
