@@ -65,7 +65,7 @@ def over_codes(scale: str, stage: ConfigDict) -> ConfigDict:
     env = part(internal_rl.steered, env=world(scale, [unseen_order(scale)]), controller=stage)
     env.longest = None if scale == "paper" else 10  # the copies wait for the longest
     torso = part(torsos.recurrent, width=256 if scale == "paper" else 32)
-    return _reinforcement(scale, env, part(actors.fresh, torso=torso), length=16)
+    return _reinforcement(scale, env, part(actors.fresh, torso=torso), length=32)
 
 
 def always_switching(scale: str, stage: ConfigDict) -> ConfigDict:
@@ -84,7 +84,7 @@ def over_actions(scale: str) -> ConfigDict:
 
 
 def _reinforcement(scale: str, env: ConfigDict, actor: ConfigDict, length: int) -> ConfigDict:
-    """Every arm has as many updates, on about as many episodes. `length` is in its own steps."""
+    """Every arm has as many updates. `length` is in its own steps, and fits any episode."""
     updates, copies = {"paper": (1000, 128), "laptop": (100, 64), "smoke": (2, 4)}[scale]
     length *= 4 if scale == "paper" else 1
     optimizer = part(optax.adam, learning_rate=3e-5 if scale == "paper" else 3e-3)

@@ -33,5 +33,5 @@ def get_claim(scale: str, name: str, method: Callable[[str], ConfigDict]) -> Cla
         metric="eval/return",
         higher=f"Stream {name}",
         seeds=_control.SEEDS[scale],
-        mechanism="train/td_error",
+        mechanism="train/slowed",
     )

@@ -9,7 +9,8 @@ from jaxrl.configs.control import dqn
 from jaxrl.configs.papers import _control
 from jaxrl.models import value_heads
 
-RANGE = {"low": -20.0, "high": 120.0, "bins": 51}  # true values lie between 0 and 100
+# True values lie between 0 and 100. The range is even, so that every arm's values start at 0.
+RANGE = {"low": -120.0, "high": 120.0, "bins": 81}
 
 
 def get_config(scale: str = "laptop") -> ConfigDict:
@@ -29,7 +30,6 @@ def get_claim(scale: str = "laptop") -> Claim:
         metric="eval/return",
         higher="HL-Gauss",
         seeds=2 * _control.SEEDS[scale],
-        mechanism="train/critic_loss",
     )
 
 

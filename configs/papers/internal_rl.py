@@ -24,5 +24,5 @@ def get_claim(scale: str = "laptop") -> Claim:
         metric="eval/return",
         higher="internal RL",
         seeds=_pinpad.SEEDS[scale],
-        mechanism="train/return",
+        mechanism="train/ended_by_switch",
     )

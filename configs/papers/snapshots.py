@@ -26,7 +26,7 @@ def get_claim(scale: str = "laptop") -> Claim:
         metric="eval/return",
         higher="snapshots",
         seeds=_control.SEEDS[scale],
-        mechanism="train/episodes",
+        mechanism="train/from_snapshot",
     )
 
 

@@ -38,6 +38,6 @@ def get_claim(scale: str = "laptop") -> Claim:
         arms={f"{a} on {m}": get_config(scale, a, m) for m in members for a in ("PPO", "DQN")},
         metric="eval/return",
         derive=few_runs.reversal,
-        higher="the standard task's loser",
+        higher="a tie",
         seeds=12 if scale == "laptop" else 2,
     )

@@ -71,17 +71,21 @@ class Collector:
     def rollout(
         self, episodes: Episodes, act: Act, key: jax.Array, lane: jax.Array, length: int
     ) -> tuple[Episodes, Rollout, dict[str, tuple[jax.Array, jax.Array]]]:
-        """Also gives the total and the number of the finished episodes' returns and lengths."""
+        """Also gives the total and the number of the finished episodes' returns and lengths, and
+        of the environment's metrics.
+        """
 
         def one(episodes: Episodes, keys: jax.Array) -> tuple[Episodes, Any]:
-            label = self.label(episodes.position.state)
+            label, own = self.label(episodes.position.state), self._logged(episodes.position)
             episodes, step = self.step(episodes, act, keys, lane)
-            return episodes, (step, label, {"return": episodes.score, "length": episodes.length})
+            so_far = {"return": episodes.score, "length": episodes.length}
+            return episodes, (step, label, own, so_far)
 
         keys = jax.random.split(key, (length, 2))
-        after, (steps, label, so_far) = jax.lax.scan(one, episodes, keys)
+        after, (steps, label, own, so_far) = jax.lax.scan(one, episodes, keys)
         finished = steps.last.sum(dtype=jnp.float32)
         totals = {k: (jnp.where(steps.last, v, 0).sum(), finished) for k, v in so_far.items()}
+        totals |= {k: (jnp.nansum(v), (~jnp.isnan(v)).sum(dtype=v.dtype)) for k, v in own.items()}
         return after, Rollout(steps, episodes.memory, label=label), totals
 
     def evaluate(self, act: Act, key: jax.Array, lane: jax.Array) -> dict[str, jax.Array]:
@@ -104,3 +108,9 @@ class Collector:
             "length": length.mean(),
             "terminated": terminated.mean(),
         }
+
+    def _logged(self, position: Position) -> dict[str, jax.Array]:
+        if not isinstance(self.vector, DeviceVector):
+            return {}
+        found = jax.vmap(self.vector.env.metrics, axis_size=self.vector.count)(position.state[0])
+        return {name: jnp.asarray(value, jnp.float32) for name, value in found.items()}

@@ -91,7 +91,8 @@ class Dyna(Replaying):
             self._model.environment(arrays["model"], starts),
             self._act(arrays, clock.step, explore=True),
         )
-        steps, memory = imagine(env, start, act, keys[2], self.imagined_length, self._agent.memory)
+        length, blank = self.imagined_length, self._agent.memory
+        steps, memory, *_ = imagine(env, start, act, keys[2], length, blank)
         logged = counted({"imagined_reward": steps.reward})
         if self._agent.window is None:
             seen = Rollout(self._normalisers.transitions(arrays["normalisers"], steps), memory)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import sharding
-from jaxrl.control.agent import Clock
+from jaxrl.control.agent import Agent, Clock
 from jaxrl.control.experiment import ControlExperiment, Turn
 from jaxrl.control.repetition import Totals, counted
 from jaxrl.control.setting import Arrays
@@ -42,6 +42,11 @@ class Imitation(ControlExperiment):
         sample, clock = self._normalisers.sequences(normalisers, raw), Clock(turn.step, turn.number)
         agent, metrics = self._agent.update(arrays["agent"], sample, updating, clock)
         return arrays | {"key": key, "agent": agent, "normalisers": normalisers}, counted(metrics)
+
+    def example(self, arrays: Arrays, key: jax.Array) -> tuple[Agent, Sequences]:
+        """The agent, and a new sample as it would get one. `arrays` are one seed's."""
+        sample = self._windows(*self._demonstrate(key, jnp.zeros((), int)))
+        return self._agent, self._normalisers.sequences(arrays["normalisers"], sample)
 
     def _demonstrate(self, key: jax.Array, lane: jax.Array) -> tuple[Transition, jax.Array]:
         """`[time, copy]` steps and labels."""

@@ -40,6 +40,8 @@ class Environment:
         number that says what it is up to, and may always be 0.
       tasks: the space that `begin` takes a task from, for a curriculum to choose in.
       begin: `(key, task, params) -> (state, observation)`: `reset`, for a given task.
+      metrics: `(state) ->` named numbers, which are averaged over training's steps and logged.
+        A NaN is left out.
     """
 
     observation_space: Box
@@ -55,3 +57,4 @@ class Environment:
     expert: Callable[[jax.Array, Any, Any], tuple[ArrayLike, ArrayLike]] | None = None
     tasks: Discrete | Box | None = None
     begin: Callable[[jax.Array, jax.Array, Any], tuple[Any, ArrayLike]] | None = None
+    metrics: Callable[[Any], Mapping[str, ArrayLike]] = lambda state: {}

@@ -129,7 +129,7 @@ def _orders(given: Sequence[Sequence[int]] | None, subgoals: int) -> np.ndarray:
 
 @functools.cache
 def _rooms(size: int, colours: int, walls: int, count: int) -> np.ndarray:
-    """`[count, 1 + colours + walls]` cells, the agent's first. It can reach all floor and colours."""
+    """`[count, 1 + colours + walls]` cells, the agent's first. It can reach all but the walls."""
     rng, near, rows = np.random.default_rng(0), _neighbours(size), np.arange(2**14)[:, None]
     rooms = np.zeros((0, 1 + colours + walls), np.int16)
     while len(rooms) < count:

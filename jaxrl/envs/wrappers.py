@@ -92,10 +92,16 @@ def is_ours(fn: Function) -> bool:
     return getattr(fn, "__module__", "").startswith(("jaxrl.envs.", "jaxrl.papers."))
 
 
-def around(inner: Environment, **changes: Any) -> Environment:
-    """For a wrapper whose state is `(inner state, its own)`, and whose params are the inner's."""
+def around(inner: Environment, *, logs: Any = lambda own: {}, **changes: Any) -> Environment:
+    """For a wrapper whose state is `(inner state, its own)`, and whose params are the inner's.
+
+    `logs` gives the metrics of its own state.
+    """
     render = inner.render
-    usual: Any = {"render": render and (lambda state, params: render(state[0], params))}
+    usual: Any = {
+        "render": render and (lambda state, params: render(state[0], params)),
+        "metrics": lambda state: {**inner.metrics(state[0]), **logs(state[1])},
+    }
     return dataclasses.replace(inner, **(usual | _NOT_INHERITED | changes))
 
 

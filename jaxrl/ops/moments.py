@@ -18,10 +18,12 @@ class Moments(NamedTuple):
     def empty(cls, shape: tuple[int, ...]) -> "Moments":
         return cls(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
 
-    def add(self, values: jax.Array) -> "Moments":
-        """`values` is `[sample, *shape]`."""
+    def add(self, values: jax.Array, mask: jax.Array | None = None) -> "Moments":
+        """`values` is `[sample, *shape]`. A `[sample]` mask must leave one or more."""
         chex.assert_shape(values, (None, *self.mean.shape))
-        count = self.weight + len(values)
-        share, shift = len(values) / count, values.mean(axis=0) - self.mean
-        variance = (1 - share) * (self.variance + share * shift**2) + share * values.var(axis=0)
+        where = None if mask is None else mask.reshape(-1, *[1] * self.mean.ndim)
+        count = self.weight + (new := len(values) if mask is None else mask.sum())
+        share, shift = new / count, values.mean(axis=0, where=where) - self.mean
+        own = values.var(axis=0, where=where)
+        variance = (1 - share) * (self.variance + share * shift**2) + share * own
         return Moments(count, self.mean + share * shift, variance)

@@ -50,14 +50,19 @@ def reversal(scores: Samples) -> Samples:
     """Two agents' arms in turn on each task, the standard task's first. 2210.08607.
 
     Half of the seeds choose the task that is kindest to the standard task's loser, and the other
-    half are judged on it.
+    half are judged. The ranking reverses if each agent's lead on the other's task is below a tie.
     """
     table = np.reshape(list(scores.values()), (len(scores) // 2, 2, -1))
     choosing, judged = np.array_split(table, 2, axis=2)
     means = choosing.mean(axis=2)
     loser = means[0].argmin()
     task = 1 + (means[1:, loser] - means[1:, 1 - loser]).argmax()
-    return {"the standard task's loser": judged[task, loser], "its winner": judged[task, 1 - loser]}
+    lead = judged[:, loser] - judged[:, 1 - loser]
+    return {
+        "a tie": np.zeros_like(lead[0]),
+        "the loser's lead on the standard task": lead[0],
+        "the winner's lead on the chosen task": -lead[task],
+    }
 
 
 def _studies(scores: np.ndarray, size: int) -> np.ndarray:

@@ -1,6 +1,5 @@
 """RePo, arXiv 2309.00082: a state that predicts reward, and is told as little else as will do."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxrl.envs import catalogue
+from jaxrl.envs import catalogue, wrappers
 from jaxrl.envs.environment import Environment, Step
 from jaxrl.envs.spaces import Box
 from jaxrl.errors import UserError
@@ -68,11 +67,8 @@ def distracted(*, env: catalogue.EnvPart, size: Count = 8, persistence: Fraction
             state=(moved.state, drift), observation=jnp.append(moved.observation, drift)
         )
 
-    space, draw = Box(-np.inf, np.inf, (plain.observation_space.size + size,)), plain.render
-    render = (lambda state, params: draw(state[0], params)) if draw else None
-    return dataclasses.replace(
-        plain, observation_space=space, reset=reset, step=step, render=render
-    )
+    space = Box(-np.inf, np.inf, (plain.observation_space.size + size,))
+    return wrappers.around(plain, observation_space=space, reset=reset, step=step)
 
 
 def probed(*, objective: ObjectivePart, size: Count = 8) -> Objective:

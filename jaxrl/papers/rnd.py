@@ -11,6 +11,7 @@ import optax
 from jaxrl.control import agents, targets
 from jaxrl.control.agent import Agent, Clock, Rollout
 from jaxrl.control.setting import AgentPart
+from jaxrl.data.transitions import Transition
 from jaxrl.envs.spaces import Spaces
 from jaxrl.models import torsos
 from jaxrl.models.nets import Net
@@ -35,6 +36,7 @@ class _State(NamedTuple):
     observations: Moments
     sums: Moments
     running: jax.Array
+    weight: jax.Array
 
 
 def curious(
@@ -51,39 +53,58 @@ def curious(
     """Pays any `agent` for the error in predicting a random network on what each action led to.
 
     The bonus is divided by the deviation of its sum at `discount`. An agent with a `bonus` stream
-    values it apart, and any other gets it added to the reward.
+    values it apart, and any other gets it added to the reward. Replay has no order, so there each
+    bonus is summed as if it lasted, which overstates the deviation.
     """
     inner, net, descent = agent(spaces), Net(torso(), features), Descent(optimizer)
     shape = spaces.observation.shape
 
     def init(key: jax.Array) -> _State:
         target, own = (net.init(k, shape) for k in jax.random.split(jax.random.fold_in(key, 2**31)))
-        statistics = Moments.empty(shape), Moments.empty(()), jnp.zeros(())
+        statistics = Moments.empty(shape), Moments.empty(()), jnp.zeros(()), jnp.zeros(())
         return _State(inner.init(key), target, descent.init(own), *statistics)
 
-    def update(state: _State, data: Any, key: jax.Array, clock: Clock) -> Any:
-        reached = jax.lax.collapse(data.steps.next_observation, 0, 2)
-        seen = state.observations.add(reached)
+    def novelty(state: _State, weights: Any, steps: Transition) -> jax.Array:
+        reached, seen = jax.lax.collapse(steps.next_observation, 0, 2), state.observations
         inputs = jnp.clip((reached - seen.mean) * jax.lax.rsqrt(seen.variance + 1e-8), -5, 5)
-        wanted = net(state.target, inputs)
+        errors = (net(weights, inputs) - net(state.target, inputs)) ** 2
+        return errors.mean(axis=1).reshape(steps.reward.shape)
 
+    def paid(state: _State, data: Any, errors: jax.Array) -> tuple[Any, jax.Array]:
+        bonus = state.weight * errors * jax.lax.rsqrt(state.sums.variance + 1e-12)
+        if inner.values_bonus:
+            return data._replace(bonus=bonus), bonus
+        return data._replace(steps=data.steps._replace(reward=data.steps.reward + bonus)), bonus
+
+    def update(state: _State, data: Any, key: jax.Array, clock: Clock) -> Any:
         def loss(weights: Any) -> tuple[jax.Array, jax.Array]:
-            errors = ((net(weights, inputs) - wanted) ** 2).mean(axis=1)
-            return errors.mean(), errors.reshape(data.steps.reward.shape)
+            errors = novelty(state, weights, data.steps)
+            return errors.ravel().mean(where=real), errors
 
+        real = None if isinstance(data, Rollout) else data.written.ravel()
+        reached = jax.lax.collapse(data.steps.next_observation, 0, 2)
+        state = state._replace(observations=state.observations.add(reached, real))
         predictor, errors = jax.lax.scan(
             lambda old, _: descent.minimise(old, loss, clock.step), state.predictor, length=updates
         )
-        sums = errors[0] / (1 - discount + 1e-6)  # from replay, which has no order
+        sums = errors[0] / (1 - discount + 1e-6)
         if isinstance(data, Rollout):
             backwards = errors[0].at[0].add(discount * state.running)[::-1].T
             sums = returns.reward_to_go(backwards, jnp.full_like(backwards, discount))
-        moments = state.sums.add(sums.ravel())
-        bonus = value_at(weight, clock.step) * errors[0] * jax.lax.rsqrt(moments.variance + 1e-12)
-        added = data.steps._replace(reward=data.steps.reward + bonus)
-        data = data._replace(bonus=bonus) if inner.values_bonus else data._replace(steps=added)
+        state = state._replace(
+            predictor=predictor,
+            sums=state.sums.add(sums.ravel(), real),
+            running=sums[:, 0].mean(),
+            weight=jnp.float32(value_at(weight, clock.step)),
+        )
+        data, bonus = paid(state, data, errors[0])
         learned, metrics = inner.update(state.inner, data, key, clock)
-        new = _State(learned, state.target, predictor, seen, moments, sums[:, 0].mean())
-        return new, metrics | {"bonus": bonus, "novelty": errors[0]}
+        return state._replace(inner=learned), metrics | {"bonus": bonus, "novelty": errors[0]}
 
-    return dataclasses.replace(inner.within(lambda state: state.inner), init=init, update=update)
+    def value_error(state: _State, rollout: Rollout) -> jax.Array:
+        assert inner.value_error
+        errors = novelty(state, state.predictor.weights, rollout.steps)
+        return inner.value_error(state.inner, paid(state, rollout, errors)[0])
+
+    own: Any = {"init": init, "update": update, "value_error": inner.value_error and value_error}
+    return dataclasses.replace(inner.within(lambda state: state.inner), **own)

@@ -62,11 +62,12 @@ def from_snapshots(
         index = jax.random.choice(jax.random.fold_in(key, 2**31), len(chances), p=chances)
         usual = strong(state), jnp.asarray(seen, inner.observation_space.dtype)
         state, seen = optax.tree.where(early, jax.tree.map(lambda x: x[index], kept), usual)
-        return (state, jnp.where(early, length, inner.max_steps)), seen
+        return (state, (jnp.where(early, length, inner.max_steps), jnp.asarray(early))), seen
 
     def step(key: jax.Array, state: Any, action: jax.Array, params: Any) -> Step:
-        moved, left = inner.step(key, state[0], action, params[0]), state[1] - 1
-        return moved._replace(state=(moved.state, left), truncated=moved.truncated | (left <= 0))
+        moved, (left, early) = inner.step(key, state[0], action, params[0]), state[1]
+        cut = moved.truncated | (left <= 1)
+        return moved._replace(state=(moved.state, (left - 1, early)), truncated=cut)
 
     def schedule(params: Any, step: jax.Array) -> Any:
         return inner.schedule(params[0], step) if inner.schedule else params[0], step < float(until)
@@ -75,7 +76,11 @@ def from_snapshots(
         return inner.examined(params[0]) if inner.examined else params[0], np.False_
 
     own = {"reset": reset, "step": step, "schedule": schedule, "examined": examined}
-    return wrappers.with_own_params(inner, np.False_, **own)
+    return wrappers.with_own_params(inner, np.False_, logs=_logged, **own)
+
+
+def _logged(own: Any) -> dict[str, jax.Array]:
+    return {"from_snapshot": own[1]}
 
 
 def _play(env: Environment, teacher: Function, count: int, every: int, discount: float) -> Any:

@@ -26,6 +26,10 @@ from jaxrl.run.parts import Coefficient, Count, Fraction, NonNegative, Positive,
 __all__ = ["obgd", "sparse", "stream_ac", "stream_q"]
 
 
+class _Bounded(NamedTuple):
+    slowed: jax.Array  # whether the latest step was
+
+
 def obgd(learning_rate: float = 1.0, *, kappa: Positive = 2.0) -> optax.GradientTransformation:
     """Gradient descent, slowed so that a step cannot overshoot its own target.
 
@@ -35,9 +39,9 @@ def obgd(learning_rate: float = 1.0, *, kappa: Positive = 2.0) -> optax.Gradient
     def update(grads: Any, state: Any, params: Any = None, **extras: Any) -> tuple[Any, Any]:
         size = optax.tree.norm(extras.get("trace", grads), ord=1)
         bound = learning_rate * kappa * jnp.maximum(abs(extras.get("error", 1)), 1) * size
-        return optax.tree.scale(-learning_rate / jnp.maximum(bound, 1), grads), state
+        return optax.tree.scale(-learning_rate / jnp.maximum(bound, 1), grads), _Bounded(bound > 1)
 
-    return optax.GradientTransformationExtraArgs(lambda params: optax.EmptyState(), update)  # type: ignore[arg-type]
+    return optax.GradientTransformationExtraArgs(lambda _: _Bounded(jnp.array(False)), update)  # type: ignore[arg-type]
 
 
 class _Sparse(nn.Module):
@@ -70,6 +74,10 @@ class _Traced(NamedTuple):
     @classmethod
     def start(cls, descent: Descent, weights: Any) -> "_Traced":
         return cls(descent.init(weights), optax.tree.zeros_like(weights))
+
+    @property
+    def slowed(self) -> jax.Array:
+        return optax.tree.get(self.learner.optimizer, "slowed", False)
 
     def learn(
         self, descent: Descent, slope: Any, error: Any, decay: float, cut: Any, step: Any
@@ -109,7 +117,7 @@ def stream_q(
         error = _target(now, discount, net(weights, now.next_observation[None]).max()) - q
         cut = now.last | (best != now.action)
         state = state.learn(descent, slope, error, discount * trace_decay, cut, clock.step)
-        return state, {"q": q, "td_error": abs(error)}
+        return state, {"q": q, "td_error": abs(error), "slowed": state.slowed}
 
     return Agent(
         init=lambda key: _Traced.start(descent, net.init(key, spaces.observation.shape)),
@@ -154,9 +162,8 @@ def stream_ac(
 
         def favour(weights: Any) -> jax.Array:
             own = policy(weights, now.observation[None])
-            return (
-                own.logprob(now.action[None]) + entropy_weight * jnp.sign(error) * own.entropy()
-            )[0]
+            bonus = entropy_weight * jnp.sign(error) * own.entropy()
+            return (own.logprob(now.action[None]) + bonus)[0]
 
         now, critic = _only(rollout), state["critic"].learner.weights
         here, slope = jax.value_and_grad(value)(critic, now.observation)
@@ -164,7 +171,7 @@ def stream_ac(
         slopes = {"critic": slope, "actor": jax.grad(favour)(state["actor"].learner.weights)}
         rest = error, discount * trace_decay, now.last, clock.step
         new = {name: own.learn(descents[name], slopes[name], *rest) for name, own in state.items()}
-        return new, {"value": here, "td_error": abs(error)}
+        return new, {"value": here, "td_error": abs(error), "slowed": new["critic"].slowed}
 
     return Agent(init=init, act=act, update=update)
 

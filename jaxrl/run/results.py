@@ -148,6 +148,8 @@ class Run:
             raise UserError(f"{self.path} has {len(several)} seeds. Choose one, as {several[0]}.")
         if not layout.has_trained(self.path):
             raise UserError(f"{self.path} has no checkpoint yet.")
+        if self.config.get("eval_env") and any(k.partition(".")[0] == "env" for k in overrides):
+            raise UserError(f"{self.path} is evaluated in config.eval_env, so change that.")
         keep_compiled_programs()
         saved = saved_config.restore(self.config, self.path / layout.CODE)
         for key, value in saved.items():  # this may not be the machine that trained it

@@ -13,6 +13,7 @@ import jaxrl
 from jaxrl import UserError, envs, part
 from jaxrl.control import Agent, agents, demonstrations, targets
 from jaxrl.control.agent import Clock, Rollout
+from jaxrl.data.replay import Sequences
 from jaxrl.data.transitions import Transition
 from jaxrl.envs.spaces import Box, Discrete, Spaces
 from jaxrl.envs.vector import DeviceVector
@@ -68,10 +69,32 @@ def test_rnd_pays_for_what_is_new_in_units_of_its_discounted_sum(apart):
     paid = 0.5 * novelty / np.std(sums)
     np.testing.assert_allclose(reward, t.reward + paid * (not apart), rtol=1e-4, atol=1e-6)
     assert np.allclose(bonus, paid, rtol=1e-4) if apart else bonus is None
+    state, metrics = update(state, Rollout(t, ()), KEY, CLOCK)
+    for row, before in zip(metrics["novelty"], [np.mean(sums[-1])] + [None] * 5, strict=True):
+        sums.append(row + 0.9 * (sums[-1] if before is None else before))
+    np.testing.assert_allclose(metrics["bonus"], 0.5 * metrics["novelty"] / np.std(sums), 1e-4)
     for _ in range(100):
         state, metrics = update(state, Rollout(t, ()), KEY, CLOCK)
     fresh = update(state, Rollout(steps(rng), ()), KEY, CLOCK)[1]["bonus"]
     assert fresh.mean() > 10 * metrics["bonus"].mean()
+
+
+def test_rnd_ignores_the_units_of_observations_and_what_replay_has_not_written():
+    def listener(spaces):
+        def error(state, rollout):
+            return rollout.steps.reward
+
+        return Agent(
+            init=lambda key: (), act=None, update=lambda s, *rest: (s, {}), value_error=error
+        )
+
+    agent, t = rnd.curious(SPACES, agent=listener), steps(np.random.default_rng(0))
+    written, found = np.arange(12).reshape(6, 2) < 7, []
+    for seen in (t.next_observation, np.where(written[..., None], 5 + 9 * t.next_observation, 99)):
+        sample = Sequences.of(t._replace(next_observation=seen), written, None, None)
+        found.append(jax.jit(agent.update)(agent.init(KEY), sample, KEY, CLOCK))
+    np.testing.assert_allclose(*(own[1]["bonus"][written] for own in found), rtol=1e-3)
+    assert (agent.value_error(found[0][0], Rollout(t, ())) > t.reward + 1e-6).all()
 
 
 def lane():
@@ -107,10 +130,21 @@ def test_snapshots_are_drawn_by_cluster_and_cut_short_but_only_early_and_in_trai
 def test_any_agent_takes_snapshots_from_a_stage_and_is_examined_without_them(tmp_path):
     teacher = toy_envs.config("dqn", lane, steps=20)
     env = part(snapshots.from_snapshots, env=lane, teacher=teacher, length=5)
-    last = jaxrl.train(toy_envs.config("ppo", env, steps=128, eval_episodes=2), tmp_path).metrics[
-        -1
-    ]
-    assert (last["train/length"], last["eval/length"]) == (5, 50)
+    config = toy_envs.config("ppo", env, steps=128, eval_episodes=2)
+    last = jaxrl.train(config, tmp_path).metrics[-1]
+    assert (last["train/length"], last["train/from_snapshot"], last["eval/length"]) == (5, 1, 50)
+
+
+def test_drqn_bootstraps_unless_an_episode_terminates_and_skips_those_it_joins_late():
+    agent = agents.drqn(SPACES, torso=lambda: torsos.mlp(widths=()), discount=0.7)
+    state, t = agent.init(KEY), steps(np.random.default_rng(3), (4, 6))
+    kernel = np.asarray(state.online.weights["head"]["params"]["kernel"])
+    onward = (t.next_observation @ kernel).max(axis=2) * ~t.terminated
+    errors = (t.reward + 0.7 * onward - (t.observation @ kernel)[..., 0])[t.first.cumsum(1) > 0]
+    sample = Sequences.of(t, np.ones((4, 6), bool), np.ones(4), None)
+    metrics = jax.jit(agent.update)(state, sample, KEY, CLOCK)[1]
+    assert 0 < len(errors) < 24
+    np.testing.assert_allclose(metrics["critic_loss"], np.mean(errors**2), rtol=1e-5)
 
 
 @pytest.mark.parametrize("remembers", [True, False])
@@ -136,4 +170,4 @@ def test_rnd_serves_agents_that_replay(name):
 def test_a_reversal_is_chosen_on_some_seeds_and_judged_on_the_others():
     scores = [[5, 5], [3, 9], [9, 0], [1, 9], [2, 7], [4, 6]]
     found = few_runs.reversal({str(i): np.array(own) for i, own in enumerate(scores)})
-    assert [own.tolist() for own in found.values()] == [[6], [7]]
+    assert [own.tolist() for own in found.values()] == [[0], [4], [-1]]

@@ -4,6 +4,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import toy_envs
 
@@ -121,20 +122,65 @@ def test_the_controller_adds_a_linear_map_of_low_rank_and_leaves_the_base_alone(
 
 
 @pytest.mark.parametrize(
-    ("options", "paid"),
+    ("logit", "options", "paid"),
     [
-        ({"threshold": 0.0}, [1] * 7),
-        ({"threshold": 1.0}, [7]),
-        ({"threshold": 1.0, "longest": 3}, [3, 3, 1]),
+        (-50, {"threshold": 0.0}, [1] * 7),
+        (50, {}, [1] * 7),
+        (-50, {}, [7]),
+        (-50, {"longest": 3}, [3, 3, 1]),
     ],
 )
-def test_a_step_over_codes_lasts_until_the_switch_and_pays_for_all_of_it(options, paid):
+def test_a_step_over_codes_lasts_until_the_switch_and_pays_for_all_of_it(logit, options, paid):
     world = Part(toy_envs.counter, {"max_steps": 7})
-    env = internal_rl.steered(env=world, controller=controller, **options)
+    own = controller()._replace(state=jax.tree.map(jnp.array, controller().state))
+    own.state.own.weights["switch"]["head"]["params"]["bias"] = jnp.full(1, logit, float)
+    env = internal_rl.steered(env=world, controller=lambda: own, **options)
     state, step = env.reset(KEY, None)[0], jax.jit(env.step)
     for index, wanted in enumerate(paid):
         state, _, reward, terminated, truncated = step(KEY, state, jnp.ones(3), None)
         assert (reward, terminated, truncated) == (wanted, False, index == len(paid) - 1)
+        assert env.metrics(state) == {"code_held": wanted, "ended_by_switch": len(paid) == 7}
+
+
+def test_the_code_changes_what_is_done():
+    def step(key, age, action, params):
+        return envs.Step(age + 1, jnp.ones(1), action, True)
+
+    world = dataclasses.replace(toy_envs.counter(), step=step, reset=lambda *_: (0, jnp.ones(1)))
+    env = internal_rl.steered(env=lambda: world, controller=controller)
+    each = jax.vmap(jax.vmap(env.step, (0, None, None, None)), (None, None, 0, None))
+    codes, state = 5 * jax.random.normal(KEY, (8, 3)), env.reset(KEY, None)[0]
+    shares = jax.jit(each)(jax.random.split(KEY, 200), state, codes, None).reward.mean(axis=1)
+    assert np.ptp(shares) > 0.1  # the same keys would otherwise give the same actions
+
+
+def lessons(agent, state, data, count):
+    def one(state, key):
+        return agent.update(state, data, key, CLOCK)
+
+    return jax.jit(lambda: jax.lax.scan(one, state, jax.random.split(KEY, count))[1])()
+
+
+def test_a_price_on_the_kl_lowers_it():
+    last = []
+    for weight in (0.0, 10.0):
+        agent = internal_rl.metacontroller(SPACES, base=base, code=3, hidden=5, kl_weight=weight)
+        state = agent.init(KEY)
+        state = state._replace(own=state.own._replace(weights=frozen(agent).state.own.weights))
+        last.append(lessons(agent, state, sample(), 100)["kl"][-1])
+    assert last[1] < last[0] / 2
+
+
+def test_probes_and_supervised_switches_learn_the_labels():
+    label, adam = np.array([[0, 0, 1, 1, 1, 0, 1, 1]]), functools.partial(optax.adam, 0.03)
+    data = sample(np.where(label, 2.0, -2.0)[..., None])._replace(label=label)
+    for maker, metric in [
+        (internal_rl.probe, "probe_accuracy"),
+        (internal_rl.supervised_controller, "switch_contrast"),
+    ]:
+        agent = maker(SPACES, base=base, labels=2, optimizer=adam)
+        scores = lessons(agent, agent.init(KEY), data, 100)[metric]
+        assert scores[0] < 0.9 and scores[-1] == 1
 
 
 def test_whole_episodes_are_standardised_together_and_the_rest_get_nothing():

@@ -58,7 +58,8 @@ def drqn(
             total, logged = reducer.reduce_where(
                 mask, critic_loss=(sample.weight * error**2, 1.0), q=(q, None)
             )
-            return total, logged | {"td_error": jnp.where(mask, abs(error), 0).max(axis=0)}
+            largest = jnp.where(mask, abs(error), 0).max(axis=0)
+            return total, logged | {"td_error": largest, "learned_from": mask}
 
         online, metrics = descent.minimise(state.online, loss, clock.step)
         return state._replace(online=online).track(target_rate), metrics

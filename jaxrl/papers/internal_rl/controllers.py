@@ -177,7 +177,7 @@ def _controller(
 
 
 def _alignment(found: Inferred, sample: Sequences) -> dict[str, jax.Array]:
-    """How often the switch passes a half, at boundaries and between them. Nothing learns from it."""
+    """How often the switch passes a half, at boundaries and between them. It is only logged."""
     at, later = boundaries(sample), sample.from_start & ~sample.steps.first
     hit, stray = (
         ((found.switch >= 0.5) & where).sum() / jnp.maximum(where.sum(), 1)

@@ -33,6 +33,7 @@ class _Hold(NamedTuple):
     terminated: jax.Array
     truncated: jax.Array
     switched: jax.Array
+    length: jax.Array
 
 
 def steered(
@@ -61,11 +62,9 @@ def steered(
     def reset(key: jax.Array, params: Any) -> tuple[Any, jax.Array]:
         state, observation = world.reset(key, params)
         mind, _ = perceive(steering.blank(1), observation)
-        return (strong(state), mind), unit(mind.stream[0])
+        return (strong(state), (mind, jnp.full(2, jnp.nan))), unit(mind.stream[0])
 
     def step(key: jax.Array, state: Any, action: jax.Array, params: Any) -> Step:
-        limit = state[1].memory.age[0] + (longest or world.max_steps)
-
         def one(hold: _Hold) -> _Hold:
             key, choosing, moving = jax.random.split(hold.key, 3)
             mind, logits = steering.decide(*weights, hold.mind)
@@ -73,16 +72,18 @@ def steered(
             moved = world.step(moving, hold.world, move, params)
             (mind, switch), age = perceive(mind, moved.observation), mind.memory.age[0]
             ends = jnp.asarray(moved.terminated), moved.truncated | (age >= world.max_steps)
-            switched = (switch[0] >= threshold) | (age >= limit)
-            return _Hold(
-                key, strong(moved.state), mind, hold.reward + moved.reward, *ends, switched
-            )
+            reward, switched = hold.reward + moved.reward, switch[0] >= threshold
+            return _Hold(key, strong(moved.state), mind, reward, *ends, switched, hold.length + 1)
 
-        mind, no = state[1]._replace(code=codes.vector(action)[None]), jnp.zeros((), bool)
-        start = _Hold(key, state[0], mind, jnp.zeros(()), no, no, no)
-        end = jax.lax.while_loop(lambda h: ~(h.terminated | h.truncated | h.switched), one, start)
-        seen = unit(end.mind.stream[0])
-        return Step((end.world, end.mind), seen, end.reward, end.terminated, end.truncated)
+        def goes_on(hold: _Hold) -> jax.Array:
+            over = hold.terminated | hold.truncated | hold.switched
+            return ~over & (hold.length < (longest or world.max_steps))
+
+        mind, no = state[1][0]._replace(code=codes.vector(action)[None]), jnp.zeros((), bool)
+        start = _Hold(key, state[0], mind, jnp.zeros(()), no, no, no, jnp.zeros(()))
+        end = jax.lax.while_loop(goes_on, one, start)
+        own, seen = (end.mind, jnp.array([end.length, end.switched])), unit(end.mind.stream[0])
+        return Step((end.world, own), seen, end.reward, end.terminated, end.truncated)
 
     return wrappers.around(
         world,
@@ -90,6 +91,7 @@ def steered(
         action_space=codes,
         reset=reset,
         step=step,
+        logs=lambda own: {"code_held": own[1][0], "ended_by_switch": own[1][1]},
     )
 
 
@@ -115,18 +117,18 @@ def along_an_episode(run: Run, *, episode: int = 0) -> dict[str, np.ndarray]:
     and `observation`.
     """
     with run._restored(None, {}) as (experiment, state, step, _):
-        if not (isinstance(experiment, Imitation) and isinstance(experiment._agent, Controller)):
-            raise UserError(f"{run.path} is not a controller's run.")
-        agent, own = experiment._agent, jax.tree.map(lambda x: x[0], state.arrays["agent"])
 
         @jax.jit
-        def explain(own: Any, key: jax.Array) -> Any:
-            sample = experiment._windows(*experiment._demonstrate(key, jnp.zeros((), int)))
-            sample = Normalisers({}).sequences({}, sample)
-            stream = stream_at(agent.steering.net, own.base, sample, agent.steering.depth)
-            return sample, agent.infer(own.own.weights, stream, sample, key, step)[:2]
+        def explain(arrays: Any, key: jax.Array) -> Any:
+            found = isinstance(experiment, Imitation) and experiment.example(arrays, key)
+            if not (found and isinstance(agent := found[0], Controller)):
+                raise UserError(f"{run.path} is not a controller's run.")
+            sample, (base, own) = found[1], arrays["agent"]
+            stream = stream_at(agent.steering.net, base, sample, agent.steering.depth)
+            return sample, agent.infer(own.weights, stream, sample, key, step)[:2]
 
-        sample, (code, switch) = jax.device_get(explain(own, jax.random.key(episode)))
+        arrays = jax.tree.map(lambda x: x[0], state.arrays)
+        sample, (code, switch) = jax.device_get(explain(arrays, jax.random.key(episode)))
     found = {"switch": switch, "code": code, "label": sample.label}
     found |= {"observation": sample.steps.observation}
     return {name: values[0][sample.mask[0]] for name, values in found.items()}

@@ -59,9 +59,8 @@ def predictor(
 
     def act(state: Trainable, memory: Any, observation: jax.Array, key: Any, step: Any) -> Any:
         memory, logits = net.step(state.weights, memory, observation)
-        return memory, Categorical(logits).mode() if key is None else Categorical(logits).sample(
-            key
-        )
+        policy = Categorical(logits)
+        return memory, policy.mode() if key is None else policy.sample(key)
 
     def update(state: Trainable, sample: Sequences, key: jax.Array, clock: Clock) -> Any:
         steps = sample.steps
