@@ -23,6 +23,7 @@ def unseen_order(scale: str) -> list[int]:
 def world(scale: str, orders: list[list[int]] | None = None) -> ConfigDict:
     check_scale(scale, *SEEDS)
     small = {"size": 5, "colours_each": 1, "walls": 2, "max_steps": 32, "relative": True}
+    small["random_ties"] = False  # or codes would carry the expert's whims, at every step
     return part(envs.pinpad, orders=orders, **({} if scale == "paper" else small))
 
 

@@ -35,6 +35,7 @@ def pinpad(
     walls: Natural = 4,
     orders: Sequence[Sequence[Natural]] | None = None,
     relative: bool = False,
+    random_ties: bool = True,
     layouts: Count = 2**17,
     max_steps: Count = 100,
 ) -> Environment:
@@ -42,8 +43,8 @@ def pinpad(
 
     Each episode has one of `layouts` random rooms, and one of `orders`: by default, any three
     subgoals of which each is 2 or 3 past the last. The agent sees a `[row, column]` plane for each
-    colour, each wall and itself. The expert takes a random shortest way, and labels each step
-    with its subgoal.
+    colour, each wall and itself. The expert takes a shortest way, and labels each step with
+    its subgoal. Without `random_ties` it takes the first of equally good moves.
 
     `relative` is much quicker to learn from. It shows `[thing, axis, offset]` flags instead: how
     many rows and columns from the agent each colour and wall lies, and the room's corner.
@@ -95,7 +96,8 @@ def pinpad(
     def expert(key: jax.Array, state: _State, table: jax.Array) -> tuple[jax.Array, jax.Array]:
         colour, ahead = wanted(state, table), jnp.asarray(near)[state.agent]
         left = distances(state.things[colour], state.things)[ahead]
-        left = jnp.where(ahead == state.agent, _FAR, left) + jax.random.uniform(key, (4,)) / 2
+        whim = random_ties * jax.random.uniform(key, (4,)) / 2
+        left = jnp.where(ahead == state.agent, _FAR, left) + whim
         return left.argmin(), colour // colours_each
 
     def render(state: _State, table: Any) -> np.ndarray:
