@@ -1,11 +1,12 @@
-"""The stages of internal RL, which its four claims share."""
+"""The stages of internal RL, which its claims share."""
 
+import functools
 from typing import Any
 
 import optax
 from ml_collections import ConfigDict
 
-from jaxrl import control, envs, new_config, part, schedules
+from jaxrl import Claim, control, envs, new_config, part, schedules
 from jaxrl.configs import check_scale
 from jaxrl.control import actors, agents
 from jaxrl.models import torsos
@@ -13,6 +14,11 @@ from jaxrl.papers import internal_rl
 
 PAPER = "Emergent temporal abstractions in autoregressive models, arXiv 2512.20605"
 SEEDS = {"laptop": 5, "smoke": 1, "paper": 5}
+_DEPTH = {"laptop": 1, "smoke": 1, "paper": 3}
+
+
+def claim(scale: str, metric: str = "eval/return") -> functools.partial[Claim]:
+    return functools.partial(Claim, paper=PAPER, metric=metric, seeds=SEEDS[scale])
 
 
 def unseen_order(scale: str) -> list[int]:
@@ -53,11 +59,14 @@ def controller(scale: str, agent: Any, **options: Any) -> ConfigDict:
 
 
 def supervised(scale: str) -> ConfigDict:
-    return controller(scale, internal_rl.supervised_controller, rank=16 if scale == "paper" else 4)
+    """In a base as shallow as the laptop's, a controller at mid-depth is too late to compose."""
+    return controller(scale, internal_rl.supervised_controller, depth=_DEPTH[scale])
 
 
 def unsupervised(scale: str) -> ConfigDict:
-    return controller(scale, internal_rl.metacontroller, rank=16 if scale == "paper" else 4)
+    """In a short run the KL's price must rise slowly, or the codes never come into use."""
+    price = 0.1 if scale == "paper" else part(schedules.cosine, peak=0.0, end=0.1)
+    return controller(scale, internal_rl.metacontroller, depth=_DEPTH[scale], kl_weight=price)
 
 
 def over_codes(scale: str, stage: ConfigDict) -> ConfigDict:

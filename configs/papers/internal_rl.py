@@ -12,8 +12,7 @@ def get_config(scale: str = "laptop") -> ConfigDict:
 
 
 def get_claim(scale: str = "laptop") -> Claim:
-    return Claim(
-        paper=_pinpad.PAPER,
+    return _pinpad.claim(scale)(
         statement="On an unseen order of subgoals, RL over a metacontroller's codes succeeds more "
         "often than RL over actions, or over codes that change at every step.",
         arms={
@@ -21,8 +20,6 @@ def get_claim(scale: str = "laptop") -> Claim:
             "always switching": _pinpad.always_switching(scale, _pinpad.unsupervised(scale)),
             "over actions": _pinpad.over_actions(scale),
         },
-        metric="eval/return",
         higher="internal RL",
-        seeds=_pinpad.SEEDS[scale],
         mechanism="train/ended_by_switch",
     )

@@ -14,12 +14,9 @@ def get_config(scale: str = "laptop") -> ConfigDict:
 def get_claim(scale: str = "laptop") -> Claim:
     at_input, untrained = get_config(scale), get_config(scale)
     at_input.agent.depth, untrained.agent.base.steps = 0, 0
-    return Claim(
-        paper=_pinpad.PAPER,
+    return _pinpad.claim(scale, "train/probe_accuracy")(
         statement="A linear probe finds the expert's subgoal more often at mid-depth than at the "
         "model's input, or than in a model that was never trained.",
         arms={"mid-depth": get_config(scale), "input": at_input, "untrained": untrained},
-        metric="train/probe_accuracy",
         higher="mid-depth",
-        seeds=_pinpad.SEEDS[scale],
     )
