@@ -28,9 +28,12 @@ class Episodes(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Collector:
+    """`label` reads what a rollout should keep of the vector's state before each step."""
+
     vector: Vector
     actions: Discrete | Box
     blank_memory: Callable[[int], Any]
+    label: Callable[[Any], Any] = lambda state: None
 
     def under(self, params: Any) -> "Collector":
         """In the same environment on the device, with other `params`."""
@@ -39,10 +42,12 @@ class Collector:
         env = dataclasses.replace(vector.env, params=params)
         return dataclasses.replace(self, vector=DeviceVector(env, vector.count))
 
-    def at(self, step: Any) -> "Collector":
+    def at(self, step: Any, *, examining: bool = False) -> "Collector":
         """In the environment as its schedule has it at this step of training."""
-        env = self.vector.env if isinstance(self.vector, DeviceVector) else None
-        return self.under(env.schedule(env.params, step)) if env and env.schedule else self
+        if not (isinstance(self.vector, DeviceVector) and (env := self.vector.env).schedule):
+            return self
+        params = env.schedule(env.params, step)
+        return self.under(env.examined(params) if examining and env.examined else params)
 
     def start(self, key: jax.Array, lane: jax.Array) -> Episodes:
         count = self.vector.count
@@ -66,16 +71,22 @@ class Collector:
     def rollout(
         self, episodes: Episodes, act: Act, key: jax.Array, lane: jax.Array, length: int
     ) -> tuple[Episodes, Rollout, dict[str, tuple[jax.Array, jax.Array]]]:
-        """Also gives the total and the number of the finished episodes' returns and lengths."""
+        """Also gives the total and the number of the finished episodes' returns and lengths, and
+        of the environment's metrics.
+        """
 
         def one(episodes: Episodes, keys: jax.Array) -> tuple[Episodes, Any]:
+            label, own = self.label(episodes.position.state), self._logged(episodes.position)
             episodes, step = self.step(episodes, act, keys, lane)
-            return episodes, (step, {"return": episodes.score, "length": episodes.length})
+            so_far = {"return": episodes.score, "length": episodes.length}
+            return episodes, (step, label, own, so_far)
 
-        after, (steps, so_far) = jax.lax.scan(one, episodes, jax.random.split(key, (length, 2)))
+        keys = jax.random.split(key, (length, 2))
+        after, (steps, label, own, so_far) = jax.lax.scan(one, episodes, keys)
         finished = steps.last.sum(dtype=jnp.float32)
         totals = {k: (jnp.where(steps.last, v, 0).sum(), finished) for k, v in so_far.items()}
-        return after, Rollout(steps, episodes.memory), totals
+        totals |= {k: (jnp.nansum(v), (~jnp.isnan(v)).sum(dtype=v.dtype)) for k, v in own.items()}
+        return after, Rollout(steps, episodes.memory, label=label), totals
 
     def evaluate(self, act: Act, key: jax.Array, lane: jax.Array) -> dict[str, jax.Array]:
         """Each copy's first episode only: taking the first to end would favour short ones."""
@@ -97,3 +108,9 @@ class Collector:
             "length": length.mean(),
             "terminated": terminated.mean(),
         }
+
+    def _logged(self, position: Position) -> dict[str, jax.Array]:
+        if not isinstance(self.vector, DeviceVector):
+            return {}
+        found = jax.vmap(self.vector.env.metrics, axis_size=self.vector.count)(position.state[0])
+        return {name: jnp.asarray(value, jnp.float32) for name, value in found.items()}
