@@ -1,5 +1,6 @@
 """A bonus for novelty finds a goal that chance does not."""
 
+import optax
 from ml_collections import ConfigDict
 
 from jaxrl import Claim, envs, part
@@ -8,13 +9,14 @@ from jaxrl.configs.papers import _control
 from jaxrl.control import normalisers, targets
 from jaxrl.papers import rnd
 
-MAZE = ("G....", "####.", ".....", ".####", "....S")
+MAZE = ("......G", ".######", ".......", "######.", ".......", ".######", "......S")
 
 
 def get_config(scale: str = "laptop") -> ConfigDict:
     config = _plain(scale)
     config.agent.bonus = targets.stream
-    config.agent = part(rnd.curious, agent=config.agent)
+    optimizer = part(optax.adam, learning_rate=1e-3)
+    config.agent = part(rnd.curious, agent=config.agent, optimizer=optimizer)
     return config
 
 
@@ -25,15 +27,15 @@ def get_claim(scale: str = "laptop") -> Claim:
         arms={"RND": get_config(scale), "PPO": _plain(scale)},
         metric="eval/return",
         higher="RND",
-        seeds=_control.SEEDS[scale],
+        seeds=2 * _control.SEEDS[scale],
         mechanism="train/bonus",
     )
 
 
 def _plain(scale: str) -> ConfigDict:
     """Rewards are paid tenfold, to outweigh a stream of bonuses whose sum has deviation 1."""
-    config = _control.sized(ppo.get_config(scale), scale, 400_000)
-    config.update(env=part(envs.point_maze, layout=MAZE, speed=0.5), eval_greedy=False)
+    config = _control.sized(ppo.get_config(scale), scale, 300_000)
+    config.update(env=part(envs.gridworld, layout=MAZE, max_steps=100), eval_greedy=False)
     config.normalise = [normalisers.observations, part(normalisers.rescaled_rewards, scale=10.0)]
-    config.agent.update(discount=0.999, entropy_weight=0.001, epochs=4)
+    config.agent.update(discount=0.99, entropy_weight=0.01, epochs=4)
     return config
