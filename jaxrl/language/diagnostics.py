@@ -52,11 +52,13 @@ def of_samples(batch: Batch) -> dict[str, float]:
 def of_tokens(batch: Batch, step: int) -> dict[str, float]:
     """Compares the learner before its update with the sampler and, if it was run, the reference."""
     real = (batch.turn >= 0) & (batch.mask | ~batch.given)
-    metrics = {"entropy": mean(batch.old_entropy[real])}
+    # Where the learner did not run, the sampler stands in. Its surprise is the entropy on average.
+    rested = np.isnan(batch.old_logprob)
+    metrics = {"entropy": mean(np.where(rested, -batch.sampler_logprob, batch.old_entropy)[real])}
     if (drawn := real & ~batch.given).any():
         age = step - batch.policy_version[drawn]
         error = np.abs(np.expm1((batch.old_logprob - batch.sampler_logprob)[drawn]))
-        metrics |= {"mismatch": mean(error), "mismatch_max": float(error.max())}
+        metrics |= {"mismatch": mean(error), "mismatch_max": float(np.fmax.reduce(error))}
         metrics |= {"staleness": mean(age), "staleness_max": float(age.max())}
     if "reference_logprob" in batch:
         estimate = divergences.k3(batch.old_logprob - batch.reference_logprob)

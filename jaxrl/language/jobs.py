@@ -6,6 +6,7 @@ __all__ = [
     "COMPARES_SAMPLES",
     "FITS_SCORES",
     "FITS_VALUES",
+    "FOLLOWS_ADVANTAGE",
     "GRADES",
     "HAS_TURNS",
     "HIDES_SUCCESS",
@@ -27,6 +28,7 @@ SETS_ADVANTAGE = "sets the advantage"
 SETS_VALUE_TARGETS = "sets the value head's targets (as config.advantage=gae does)"
 FITS_SCORES = "trains a reward model's head (as bradley_terry does)"
 FITS_VALUES = "trains the value head (as config.penalty=value_loss does)"
+FOLLOWS_ADVANTAGE = "has no loss and no gradient where the advantage is 0"
 WEIGHS_FOR_SAMPLER = "corrects for the sampler"
 
 # Of a first reward that `GRADES`.

@@ -35,7 +35,7 @@ class Layout:
     Attributes:
       rows: `[micro_batch, prompt, completion]` indices into the batch, with -1 for padding.
       ends: `[rung]`. The micro-batches are in order of length, and those up to each end run at that
-        rung of `ladder(width)`. Any after the last only round up the shape, and are not run.
+        rung of `ladder(width)`. Any after the last are idle or padding, and are not run.
       width: the most completion tokens to compute.
     """
 
@@ -45,12 +45,18 @@ class Layout:
 
     @classmethod
     def of(
-        cls, batch: Batch, micro_batch: int | None, shards: int = 1, whole_groups: bool = False
+        cls,
+        batch: Batch,
+        micro_batch: int | None,
+        shards: int = 1,
+        whole_groups: bool = False,
+        idle: np.ndarray | None = None,
     ) -> "Layout":
         """At most `micro_batch` sequences at a time on each of `shards`, in the fewest tokens.
 
         If sharing would save little, as with long completions, each row holds just one. With
-        `whole_groups` it holds a group, even one that is larger than `micro_batch`.
+        `whole_groups` it holds a group, even one that is larger than `micro_batch`. `idle`
+        flags sequences that need not run. They go last, where they still count in denominators.
         """
         width = min(bucket(batch.length.max()), batch.mask.shape[1])
         rungs, prompt_width = ladder(width), bucket(batch.prompt_length.max())
@@ -59,6 +65,8 @@ class Layout:
             sharing.setdefault((batch.group[row], prompt[-length:].tobytes()), []).append(row)
         sizes = np.array([len(rows) for rows in sharing.values()])
         rung = (batch.length[:, None] <= rungs[1:]).sum(axis=1)
+        if idle is not None:  # one always runs, so that the sampler is always checked
+            rung[idle & (np.arange(len(idle)) != idle.argmin())] = len(rungs)
         ordered = [sorted(own, key=rung.__getitem__) for own in sharing.values()]
 
         def split(size: int) -> tuple[int, int]:
@@ -103,7 +111,11 @@ class Layout:
 
     def padding(self, batch: Batch) -> float:
         """The share of the completion tokens computed that are no sequence's."""
-        return 1 - float(batch.length.sum()) / (self.rows[0].size * sum(self.widths))
+        return 1 - float(self.covered(batch).sum()) / (self.rows[0].size * sum(self.widths))
+
+    def covered(self, batch: Batch) -> np.ndarray:
+        """`[sequence, token]`: the tokens that are computed."""
+        return self.scatter([np.ones((*self.rows.shape[1:], w)) for w in self.widths], batch) > 0
 
     def gather(self, batch: Batch) -> Columns:
         """The numeric columns as `[micro_batch, prompt, completion, ...]`, with padding masked."""

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.extend
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from jaxrl.errors import UserError
 from jaxrl.kernels import TokenStats
+from jaxrl.language import jobs
 from jaxrl.language.batch import Batch
-from jaxrl.language.declarations import declared
+from jaxrl.language.declarations import declared, does
 from jaxrl.language.layout import Columns, Layout, ladder, micro_batch_of
 from jaxrl.language.policy import Policy, Weights, as_stats
 from jaxrl.ops import reducer
@@ -24,7 +26,10 @@ from jaxrl.run.parts import Part
 
 
 class Update(NamedTuple):
-    """`logprob` and `entropy` are those of the batch's tokens before the update."""
+    """`logprob` and `entropy` are those of the batch's tokens before the update.
+
+    They are NaN for tokens that were not run, since they had no advantage.
+    """
 
     trainable: Trainable
     metrics: dict[str, Any]
@@ -50,7 +55,9 @@ class Learner:
 
     def layout(self, batch: Batch) -> Layout:
         whole = any(declared(one, "whole_groups", False) for one in self.objectives)
-        return self.policy.layout(batch, whole_groups=whole)
+        may_rest = all(does(one, jobs.FOLLOWS_ADVANTAGE) for one in self.objectives)
+        idle = ~batch.advantage.any(axis=1) if may_rest and "advantage" in batch else None
+        return self.policy.layout(batch, whole_groups=whole, idle=idle)
 
     def measure(self, weights: Weights, batch: Batch, step: int) -> dict[str, float]:
         """The loss and its terms, with no update."""
@@ -79,7 +86,10 @@ class Learner:
         def wait() -> Update:
             with memory.explained(self.to_fit):
                 metrics = {name: float(value) for name, value in results[0].items()}
-            scores = (layout.scatter(column, batch) for column in hosts.fetch(results[1:]))
+            real = np.arange(batch.mask.shape[1]) < batch.length[:, None]
+            rested = real & ~layout.covered(batch)
+            found = (layout.scatter(column, batch) for column in hosts.fetch(results[1:]))
+            scores = (np.where(rested, np.nan, column) for column in found)
             return Update(done.trainable, metrics | {"padding": layout.padding(batch)}, *scores)
 
         return done.trainable, wait

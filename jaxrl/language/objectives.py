@@ -38,6 +38,7 @@ Average = Annotated[
 Estimator = Annotated[Function, Slot(divergences.__name__, inputs=("log_ratio",))]
 
 
+@role(does=jobs.FOLLOWS_ADVANTAGE)
 def clipped(
     batch: Batch,
     *,
@@ -50,6 +51,7 @@ def clipped(
     return policy_terms(*loss, batch, aggregation)
 
 
+@role(does=jobs.FOLLOWS_ADVANTAGE)
 def gspo(
     batch: Batch,
     *,
@@ -63,14 +65,16 @@ def gspo(
     return policy_terms(*loss, batch, aggregation)
 
 
+@role(does=jobs.FOLLOWS_ADVANTAGE)
 def cispo(
     batch: Batch, *, cap: Coefficient = 5.0, aggregation: Average = aggregations.token_mean
 ) -> Terms:
     """REINFORCE weighted by each token's ratio up to `cap`, so that no token loses its gradient."""
-    loss = surrogates.capped_weight(batch.logprob, _log_ratio(batch), batch.advantage, cap=cap)
-    return policy_terms(*loss, batch, aggregation)
+    loss, cut = surrogates.capped_weight(batch.logprob, _log_ratio(batch), batch.advantage, cap=cap)
+    return policy_terms(loss, cut & (batch.advantage != 0), batch, aggregation)
 
 
+@role(does=jobs.FOLLOWS_ADVANTAGE)
 def reinforce(batch: Batch, *, aggregation: Average = aggregations.sequence_sum) -> Terms:
     """The plain policy gradient, with no ratio."""
     loss = -batch.advantage * batch.logprob

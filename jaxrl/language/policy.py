@@ -67,8 +67,8 @@ class Policy:
         ):
             yield
 
-    def layout(self, batch: Batch, *, whole_groups: bool = False) -> Layout:
-        return Layout.of(batch, self.micro_batch, self.placement.batch_shards, whole_groups)
+    def layout(self, batch: Batch, **options: Any) -> Layout:
+        return Layout.of(batch, self.micro_batch, self.placement.batch_shards, **options)
 
     def outputs(self, weights: Weights, micro: Columns, temperature: Any) -> dict[str, jax.Array]:
         """`[prompt, completion, token]` each: the `TokenStats`, and what a value head gives."""

@@ -12,8 +12,8 @@ import numpy as np
 from jaxrl.errors import UserError
 from jaxrl.language import declarations, jobs, objectives
 from jaxrl.language.batch import Batch
-from jaxrl.language.experiment import Objective
 from jaxrl.language.policy import Policy, Weights
+from jaxrl.language.setting import Objective
 from jaxrl.language.supervised import Supervised
 from jaxrl.models import sources, value_heads
 from jaxrl.models.adapters import Params

@@ -26,11 +26,12 @@ from jaxrl.language.batch import Batch
 from jaxrl.language.batch_scoring import BatchScorer
 from jaxrl.language.context import Context
 from jaxrl.language.decoding import Decoder
-from jaxrl.language.experiment import LanguageExperiment, Objective
+from jaxrl.language.experiment import LanguageExperiment
 from jaxrl.language.keeping import Keeper, Recent
 from jaxrl.language.learner import Update
 from jaxrl.language.ledger import Equipment
 from jaxrl.language.policy import Policy
+from jaxrl.language.setting import Objective
 from jaxrl.models import value_heads
 from jaxrl.run.experiment import Metrics, State
 from jaxrl.run.parts import Count, Natural, Part, Positive, Range, Slot, unique_names

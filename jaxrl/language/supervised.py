@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxrl.language import diagnostics, objectives
 from jaxrl.language.batch import Batch
-from jaxrl.language.experiment import LanguageExperiment, Objective
+from jaxrl.language.experiment import LanguageExperiment
+from jaxrl.language.setting import Objective
 from jaxrl.run.experiment import Metrics, State
 from jaxrl.run.parts import Part
 from jaxrl.tasks.problems import Problem

@@ -113,8 +113,9 @@ def check_resumable(folder: Path, config: Config) -> None:
     """Refuses a config that would make the rest of the run another experiment."""
     free = _FREE_TO_CHANGE | set(getattr(config.experiment.fn, "free_to_change", ()))
     described = saved_config.describe(config)[0]
+    saved = saved_config.with_later_options(read_json(folder / CONFIG), described, config)
     changes = []
-    for path, old, new in saved_config.differences(read_json(folder / CONFIG), described):
+    for path, old, new in saved_config.differences(saved, described):
         if path.endswith(saved_config.CODE):
             place = path.rpartition(".")[0]
             logger.warning("The code of %s may have changed. The run keeps both versions.", place)

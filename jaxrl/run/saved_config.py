@@ -13,7 +13,7 @@ from typing import Any
 
 from jaxrl.errors import UserError
 from jaxrl.run import parts, user_code
-from jaxrl.run.config import Config
+from jaxrl.run.config import Config, Settings
 from jaxrl.run.files import on_disk, original
 from jaxrl.run.parts import Function, Part
 
@@ -88,6 +88,35 @@ def differences(old: Any, new: Any, path: str = "config") -> Iterator[tuple[str,
                 yield from differences(old.get(key), new.get(key), f"{path}.{key}")
     elif old != new:
         yield path, _brief(old), _brief(new)
+
+
+def with_later_options(old: Any, new: Any, checked: Any) -> Any:
+    """`old`, with each option that was added after it was saved, if `new` leaves it at its default.
+
+    `new` describes `checked`. So a new option's default must do what was done without it.
+    """
+    if isinstance(old, list) and isinstance(checked, list) and len(old) == len(checked):
+        return list(map(with_later_options, old, new, checked))
+    if not (isinstance(checked, Config | Part) and isinstance(old, dict)):
+        return old
+    own = checked.experiment if isinstance(checked, Config) else checked
+    values, usual = dict(own.options), parts.defaults(own.fn)
+    if isinstance(checked, Config):
+        values |= dataclasses.asdict(checked.settings)
+        usual |= dataclasses.asdict(Settings())
+    added = {k: new[k] for k in usual.keys() & values.keys() if _is_default(values[k], usual[k])}
+    return added | {k: with_later_options(v, new.get(k), values.get(k)) for k, v in old.items()}
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    if isinstance(value, list):
+        several = list(default) if isinstance(default, list | tuple) else [default]
+        return len(value) == len(several) and all(map(_is_default, value, several))
+    if not (isinstance(value, Part) and callable(default)):
+        return bool(value == default)
+    usual, inherited = parts.part(default), value.slot.inherits if value.slot else {}
+    own = (name for name in value.options if name not in inherited)
+    return value.fn is usual.part and all(_is_default(value.options[k], usual.get(k)) for k in own)
 
 
 def _head(saved: Json) -> str:

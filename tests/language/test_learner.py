@@ -100,6 +100,19 @@ def test_micro_batches_cut_to_their_lengths_equal_the_padded_whole(prompt, share
     np.testing.assert_allclose(scored.logprob, padded.logprob, atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["clipped", "gspo", "cispo", "reinforce"])
+def test_sequences_with_no_advantage_are_not_run_and_change_nothing(name):
+    batch, objective = toys.batch(), getattr(objectives, name)
+    batch = batch.replace(advantage=batch.advantage * (batch.group == 1)[:, None])
+    batch = batch.replace(old_logprob=np.full(batch.mask.shape, -3.0, np.float32))
+    resting, plain = (learner(fn, micro_batch=4) for fn in (objective, lambda b: objective(b)))
+    assert (resting.layout(batch).count, plain.layout(batch).count) == (1, 3)
+    (grads, done), (expected, everything) = gradient(resting, batch), gradient(plain, batch)
+    chex.assert_trees_all_close(grads, expected, atol=1e-6)
+    assert toys.unpadded(done.metrics) == pytest.approx(toys.unpadded(everything.metrics), 1e-5)
+    np.testing.assert_array_equal(np.isnan(done.logprob), batch.mask & (batch.group != 1)[:, None])
+
+
 def test_bfloat16_computes_nearly_the_same_gradient(whole):
     grads, _ = gradient(learner(dtype="bfloat16", micro_batch=4))
     error = optax.tree.norm(optax.tree.sub(grads, whole[0])) / optax.tree.norm(whole[0])
