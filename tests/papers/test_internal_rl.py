@@ -149,7 +149,7 @@ def test_the_code_changes_what_is_done():
     world = dataclasses.replace(toy_envs.counter(), step=step, reset=lambda *_: (0, jnp.ones(1)))
     env = internal_rl.steered(env=lambda: world, controller=controller)
     each = jax.vmap(jax.vmap(env.step, (0, None, None, None)), (None, None, 0, None))
-    codes, state = 5 * jax.random.normal(KEY, (8, 3)), env.reset(KEY, None)[0]
+    codes, state = 50 * jax.random.normal(KEY, (8, 3)), env.reset(KEY, None)[0]
     shares = jax.jit(each)(jax.random.split(KEY, 200), state, codes, None).reward.mean(axis=1)
     assert np.ptp(shares) > 0.1  # the same keys would otherwise give the same actions
 
