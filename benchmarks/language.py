@@ -1,10 +1,10 @@
-"""Times whole GRPO steps of TRL and of jaxrl in turn, and ends with a JSON line of ratios.
+"""Times whole GRPO steps of TRL, Tunix and jaxrl in turn, and ends with a JSON line of ratios.
 
-    .venv/bin/python benchmarks/language.py
+    .venv/bin/python benchmarks/language.py --tunix python3.12
 
-TRL is installed in an environment of its own, and tried with several settings. We are compared with
-the fastest of them for speed, and with the leanest of them for memory.
-Run it on an idle machine. On 2 cores it takes about 20 minutes.
+Each peer is installed in an environment of its own, and tried with several settings. We are
+compared with the fastest of them for speed, and with the leanest of them for memory.
+Run it on an idle machine. On 2 cores it takes most of an hour.
 """
 
 import argparse
@@ -22,8 +22,9 @@ import peers
 import psutil
 
 HERE = Path(__file__).parent
-PEER = ("torch==2.13.0", "trl==1.20.0", "transformers==5.27.1")
-# Keeps freed memory and uses huge pages, which speeds TRL up and costs it memory. We go without.
+TRL = ("torch==2.13.0", "trl==1.20.0", "transformers==5.27.1")
+TUNIX = ("google-tunix==0.1.8", "jax==0.11.0", "flax==0.12.8", "transformers==5.12.1")
+# Keeps freed memory and uses huge pages, which speeds peers up and costs memory. We go without.
 TUNED_MALLOC = {
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
     "MALLOC_MMAP_MAX_": "0",
@@ -34,7 +35,7 @@ TUNED_MALLOC = {
 class Shape(NamedTuple):
     prompt_tokens: int
     new_tokens: int
-    trl_settings: dict[int, bool]  # each micro-batch size, and whether malloc is tuned
+    settings: dict[str, dict[int, bool]]  # by peer: micro-batch sizes, and whether malloc is tuned
 
 
 class Result(NamedTuple):
@@ -43,8 +44,8 @@ class Result(NamedTuple):
 
 
 SHAPES = {
-    "main": Shape(64, 32, {4: False, 8: True, 32: True}),
-    "long": Shape(32, 128, {4: False, 8: True}),
+    "main": Shape(64, 32, {"trl": {4: False, 8: True, 32: True}, "tunix": {8: False, 16: True}}),
+    "long": Shape(32, 128, {"trl": {4: False, 8: True}, "tunix": {8: True}}),
 }
 
 
@@ -84,17 +85,24 @@ def measure(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--steps", type=int, default=2, help="timed steps, after one to warm up")
+    parser.add_argument("--tunix", metavar="PYTHON", help="add Tunix, which needs Python 3.12")
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
     args = parser.parse_args()
-    python, ratios = peers.python_with("trl", *PEER), {}
-    for name, shape in SHAPES.items():
-        theirs = [
-            measure(python, "trl", shape, args.steps, f"--micro-batch={size}", tuned=tuned)
-            for size, tuned in shape.trl_settings.items()
-        ]
+    pythons, ratios = {"trl": peers.python_with("trl", *TRL)}, {}
+    if args.tunix:
+        pythons["tunix"] = peers.python_with("tunix", *TUNIX, base=args.tunix)
+    for name in args.shapes:
+        shape, suffix = SHAPES[name], "" if name == "main" else f"_{name}"
         ours = measure(sys.executable, "jaxrl", shape, args.steps, "--micro-batch=32", "--remat")
-        suffix = "" if name == "main" else f"_{name}"
-        ratios[f"trl_speed{suffix}"] = min(result.seconds for result in theirs) / ours.seconds
-        ratios[f"trl_memory{suffix}"] = ours.gib / min(result.gib for result in theirs)
+        floor = measure(sys.executable, "matmuls", shape, args.steps, "--micro-batch=32")
+        ratios[f"time_over_floor{suffix}"] = ours.seconds / floor.seconds
+        for peer, python in pythons.items():
+            theirs = [
+                measure(python, peer, shape, args.steps, f"--micro-batch={size}", tuned=tuned)
+                for size, tuned in shape.settings[peer].items()
+            ]
+            ratios[f"{peer}_speed{suffix}"] = min(own.seconds for own in theirs) / ours.seconds
+            ratios[f"{peer}_memory{suffix}"] = ours.gib / min(own.gib for own in theirs)
     print(json.dumps({name: round(ratio, 3) for name, ratio in ratios.items()}))
 
 

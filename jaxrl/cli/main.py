@@ -114,9 +114,10 @@ def _config(args: argparse.Namespace) -> "ConfigDict":
 
 def _list(args: argparse.Namespace) -> None:
     """List the bundled configs."""
-    for name, file in configs.bundled().items():
+    bundled = configs.bundled()
+    for name, file in bundled.items():
         headline = (ast.get_docstring(ast.parse(file.read_bytes())) or "").partition("\n")[0]
-        print(f"{name:24}{headline}")
+        print(f"{name:{max(map(len, bundled))}}  {headline}")
 
 
 def _show(args: argparse.Namespace) -> None:

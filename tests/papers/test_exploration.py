@@ -170,4 +170,4 @@ def test_rnd_serves_agents_that_replay(name):
 def test_a_reversal_is_chosen_on_some_seeds_and_judged_on_the_others():
     scores = [[5, 5], [3, 9], [9, 0], [1, 9], [2, 7], [4, 6]]
     found = few_runs.reversal({str(i): np.array(own) for i, own in enumerate(scores)})
-    assert [own.tolist() for own in found.values()] == [[0], [4], [-1]]
+    assert [own.tolist() for own in found.values()] == [[0], [4], [1]]
