@@ -6,6 +6,7 @@ import functools
 import inspect
 import json
 import sys
+import typing
 from pathlib import Path
 
 import jaxrl
@@ -20,7 +21,7 @@ REQUIRED = "required"
 
 def facts():
     """Each name's facts. No release may lose one, or add a required one."""
-    return {**_names(jaxrl), **_commands(), **_configs()}
+    return dict([*_names(jaxrl), *_commands(), *_configs()])
 
 
 def broken(old, new):
@@ -57,7 +58,11 @@ def _names(module):
         elif inspect.isclass(value):
             yield from _members(path, value)
         else:
-            yield path, parameters(value) if callable(value) else []
+            yield path, parameters(value) if _is_called(value) else []
+
+
+def _is_called(value):
+    return callable(value) and typing.get_origin(value) is None  # as a type's alias is not
 
 
 def _members(path, kind):

@@ -54,3 +54,10 @@ def test_a_notebook_runs_at_smoke_scale(name, tmp_path, monkeypatch):
     book = nbformat.read(FOLDER / name, 4)
     nbclient.NotebookClient(book, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     assert list(tmp_path.glob("runs/*/result.json"))
+
+
+@pytest.mark.parametrize("name", PAPERS)
+def test_a_paper_refuses_a_scale_that_it_lacks(name):
+    for load, prefix in ((jaxrl.load_config, "papers/"), (configs.load_claim, "")):
+        with pytest.raises(jaxrl.UserError, match="no scale 'huge'"):
+            load(f"{prefix}{name}:huge")

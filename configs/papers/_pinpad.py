@@ -14,10 +14,10 @@ from jaxrl.papers import internal_rl
 
 PAPER = "Emergent temporal abstractions in autoregressive models, arXiv 2512.20605"
 SEEDS = {"laptop": 5, "smoke": 1, "paper": 5}
-_DEPTH = {"laptop": 1, "smoke": 1, "paper": 3}
 
 
 def claim(scale: str, metric: str = "eval/return") -> functools.partial[Claim]:
+    check_scale(scale, *SEEDS)
     return functools.partial(Claim, paper=PAPER, metric=metric, seeds=SEEDS[scale])
 
 
@@ -60,13 +60,13 @@ def controller(scale: str, agent: Any, **options: Any) -> ConfigDict:
 
 def supervised(scale: str) -> ConfigDict:
     """In a base as shallow as the laptop's, a controller at mid-depth is too late to compose."""
-    return controller(scale, internal_rl.supervised_controller, depth=_DEPTH[scale])
+    return controller(scale, internal_rl.supervised_controller, depth=_depth(scale))
 
 
 def unsupervised(scale: str) -> ConfigDict:
     """In a short run the KL's price must rise slowly, or the codes never come into use."""
     price = 0.1 if scale == "paper" else part(schedules.cosine, peak=0.0, end=0.1)
-    return controller(scale, internal_rl.metacontroller, depth=_DEPTH[scale], kl_weight=price)
+    return controller(scale, internal_rl.metacontroller, depth=_depth(scale), kl_weight=price)
 
 
 def over_codes(scale: str, stage: ConfigDict) -> ConfigDict:
@@ -129,6 +129,10 @@ def _imitation(
         eval_episodes=0,
         **options,
     )
+
+
+def _depth(scale: str) -> int:
+    return 3 if scale == "paper" else 1
 
 
 def _adamw(rate: Any) -> ConfigDict:

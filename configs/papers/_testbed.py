@@ -56,4 +56,5 @@ def many_tries(scale: str) -> ConfigDict:
 
 
 def claim(scale: str, metric: str = "eval/success") -> functools.partial[Claim]:
+    check_scale(scale, *SEEDS)
     return functools.partial(Claim, metric=metric, seeds=SEEDS[scale])

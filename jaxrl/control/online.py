@@ -133,8 +133,10 @@ class Online(ControlExperiment):
 
     @functools.cached_property
     def _teaching(self) -> Teaching | None:
+        if self.curriculum is None:
+            return None
         with jax.core.eval_context():
-            return self.curriculum and Teaching.of(self.curriculum, self._collector, self.env.name)
+            return Teaching.of(self.curriculum, self._collector, self.env.name)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

@@ -122,7 +122,7 @@ def _orders(given: Sequence[Sequence[int]] | None, subgoals: int) -> np.ndarray:
     """`[order, place]`, each ended by -1."""
     if given is None:
         leaps = itertools.product(range(subgoals), (2, 3), (2, 3))
-        given = [np.cumsum(own) % subgoals for own in leaps]  # type: ignore[misc]
+        given = [np.cumsum(own) % subgoals for own in leaps]
     if not given or not all(len(order) and max(order) < subgoals for order in given):
         raise UserError(f"A pinpad's orders are lists of subgoals below {subgoals}, not {given}.")
     longest = max(map(len, given))
@@ -136,12 +136,10 @@ def _rooms(size: int, colours: int, walls: int, count: int) -> np.ndarray:
     rooms = np.zeros((0, 1 + colours + walls), np.int16)
     while len(rooms) < count:
         placed = rng.random((len(rows), size * size)).argsort()[:, : rooms.shape[1]]
-        floor, reached = (
-            np.ones((len(rows), size * size), bool),
-            np.zeros((len(rows), size * size), bool),
-        )
+        floor = np.ones((len(rows), size * size), bool)
+        reached = ~floor
         floor[rows, placed[:, 1:]], reached[rows, placed[:, :1]] = False, True
-        while ((beside := reached[:, near].any(axis=2)) & floor & ~reached).any():
+        while ((beside := reached[:, near].max(axis=2)) & floor & ~reached).any():
             reached |= beside & floor
         fair = (reached == floor).all(axis=1) & beside[rows, placed[:, 1 : 1 + colours]].all(axis=1)
         rooms = np.concatenate([rooms, placed[fair].astype(np.int16)])

@@ -51,6 +51,7 @@ def sequence(*, tasks: Sequence[wrappers.Inner], steps_each: Count) -> Environme
 
     def render(state: Any, task: Any) -> np.ndarray:
         env = envs[index := int(state[0])]
+        assert env.render
         return env.render(state[2][index], env.params)
 
     branches = [functools.partial(step_in, index) for index in range(len(envs))]

@@ -66,13 +66,13 @@ def family(*, env: Inner, ranges: Mapping[str, Sequence[float]], shown: bool = T
             state=(moved.state, task), observation=observe(moved.observation, task)
         )
 
-    ones = np.ones(tasks.size)
+    ones, draw = np.ones(tasks.size), inner.render
     longer = Box(np.append(seen.low, -ones), np.append(seen.high, ones))
     made = around(inner, reset=reset, step=step, tasks=tasks, begin=begin)
     return dataclasses.replace(
         made,
         observation_space=longer if shown else seen,
-        render=inner.render and (lambda state, p: inner.render(state[0], under(state[1], p))),
+        render=draw and (lambda state, p: draw(state[0], under(state[1], p))),
     )
 
 

@@ -41,7 +41,7 @@ def obgd(learning_rate: float = 1.0, *, kappa: Positive = 2.0) -> optax.Gradient
         bound = learning_rate * kappa * jnp.maximum(abs(extras.get("error", 1)), 1) * size
         return optax.tree.scale(-learning_rate / jnp.maximum(bound, 1), grads), _Bounded(bound > 1)
 
-    return optax.GradientTransformationExtraArgs(lambda _: _Bounded(jnp.array(False)), update)  # type: ignore[arg-type]
+    return optax.GradientTransformationExtraArgs(lambda _: _Bounded(jnp.array(False)), update)
 
 
 class _Sparse(nn.Module):

@@ -3,8 +3,9 @@
 Every later version must open them, so they are never written again.
 """
 
-import os
+import contextlib
 import shutil
+import tempfile
 from pathlib import Path
 
 import optax
@@ -31,9 +32,7 @@ def control():
     return config
 
 
-def main():
-    (home := Path(__file__).with_name(str(FORMAT_VERSION))).mkdir()
-    os.chdir(home)
+def write():
     for config in (language, control):
         whole = jaxrl.train(config(), f"{config.__name__}_finished").path
         half = shutil.copytree(whole, Path(f"{config.__name__}_half"))
@@ -41,9 +40,12 @@ def main():
         shutil.rmtree(half / "checkpoints" / str(config().steps))
     for name in ("episodes.npz", "episodes.hdf5", "episodes_rlds"):
         jaxrl.open_run("control_finished").collect(name, episodes=2)
-    for folder in list(home.glob("*/tensorboard")):  # whose files are named after the machine
+    for folder in list(Path().glob("*/tensorboard")):  # whose files are named after the machine
         shutil.rmtree(folder)
 
 
 if __name__ == "__main__":
-    main()
+    home = Path(__file__).resolve().with_name(str(FORMAT_VERSION))
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):  # Orbax notes paths
+        write()
+        shutil.copytree(scratch, home, ignore=shutil.ignore_patterns(".lock"))

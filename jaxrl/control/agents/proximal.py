@@ -89,15 +89,12 @@ def ppo(
             head.mean(by_stream(x)) for x in critic.unroll_ahead(weights["critic"], *seen)
         )
         for index, (stream, reward) in enumerate(zip(streams, rewards, strict=False)):
-            here, onward, ends = (
-                values[..., index],
-                ahead[..., index],
-                [steps.terminated, steps.truncated],
-            )
+            here, onward = values[..., index], ahead[..., index]
+            ends = [steps.terminated, steps.truncated]
             if not stream.episodic:
                 onward, ends = onward.at[:-1].set(here[1:]), [jnp.zeros_like(steps.first)] * 2
             columns = (column.T for column in (reward, here, onward, *ends))
-            options = {"discount": stream.discount, "trace_decay": trace_decay}
+            options: Any = {"discount": stream.discount, "trace_decay": trace_decay}
             each.append(returns.generalised_advantages(*columns, **options).T)
         return jnp.stack(each, axis=2), values
 

@@ -71,7 +71,7 @@ def steered(
             move = world.action_space.from_agent(jax.random.categorical(choosing, logits[0]))
             moved = world.step(moving, hold.world, move, params)
             (mind, switch), age = perceive(mind, moved.observation), mind.memory.age[0]
-            ends = jnp.asarray(moved.terminated), moved.truncated | (age >= world.max_steps)
+            ends = jnp.asarray(moved.terminated), (age >= world.max_steps) | moved.truncated
             reward, switched = hold.reward + moved.reward, switch[0] >= threshold
             return _Hold(key, strong(moved.state), mind, reward, *ends, switched, hold.length + 1)
 
