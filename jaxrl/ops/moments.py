@@ -23,7 +23,7 @@ class Moments(NamedTuple):
         chex.assert_shape(values, (None, *self.mean.shape))
         where = None if mask is None else mask.reshape(-1, *[1] * self.mean.ndim)
         count = self.weight + (new := len(values) if mask is None else mask.sum())
-        share, shift = new / count, values.mean(axis=0, where=where) - self.mean
-        own = values.var(axis=0, where=where)
+        share, shift = new / count, jnp.mean(values, axis=0, where=where) - self.mean
+        own = jnp.var(values, axis=0, where=where)
         variance = (1 - share) * (self.variance + share * shift**2) + share * own
         return Moments(count, self.mean + share * shift, variance)

@@ -167,6 +167,11 @@ def test_small_studies_mislead_only_when_seeds_matter():
     assert abs(clear[tuning].mean() / 0.95 - clear["on test seeds"].mean()) < 0.2
 
 
+# These only measure, or their arms differ at every step, so a mechanism's count could not be 0.
+NOTHING_TO_FIRE = {"subgoal_probes", "learned_switch", "underspecification"}
+NOTHING_TO_FIRE |= {"composed_controllers", "exploitation", "hl_gauss"}
+
+
 @pytest.mark.parametrize("name", [name for name in configs.bundled() if name.startswith("papers/")])
 def test_every_papers_claim_loads(name):
     claim = configs.load_claim(name)
@@ -174,4 +179,5 @@ def test_every_papers_claim_loads(name):
         arm.get("agent", {}).get("part") is jaxrl.control.agents.dreamer
         for arm in claim.arms.values()
     )
-    assert claim.seeds >= (3 if dreams else 5) and claim.mechanism and "arXiv" in claim.paper
+    assert claim.seeds >= (3 if dreams else 5) and "arXiv" in claim.paper
+    assert bool(claim.mechanism) != (name.removeprefix("papers/") in NOTHING_TO_FIRE)

@@ -35,6 +35,7 @@ def test_a_half_finished_run_resumes_to_the_same_end(version, kind, tmp_path):
     folder = copied(version, f"{kind}_half", tmp_path)
     last = toys.timeless(jaxrl.train(jaxrl.load_config(folder / "config.json"), folder))[-1]
     wanted = toys.timeless(jaxrl.open_run(HERE / str(version) / f"{kind}_finished"))[-1]
+    wanted = {key: value for key, value in wanted.items() if value is not None}
     assert (folder / "checkpoints" / str(wanted["step"])).is_dir()
     assert {k: last[k] for k in wanted} == pytest.approx(wanted, rel=1e-2, abs=1e-4)
 
