@@ -38,8 +38,9 @@ def parsed(line):
 @PAGES
 def test_every_command_parses(page):
     for line in commands(page):
-        args = parsed(line)[1]
-        assert getattr(args, "config", "language/tiny").partition(":")[0] in configs.bundled()
+        named = getattr(parsed(line)[1], "config", [])
+        for name in [named] if isinstance(named, str) else named:
+            assert name.partition(":")[0] in configs.bundled()
 
 
 @pytest.fixture
