@@ -51,11 +51,13 @@ def test_every_language_config_traces_at_its_own_sizes(name):
 def test_every_config_runs_and_resumes(name, tmp_path):
     config = jaxrl.load_config(f"{name}:smoke")
     config.update({"seeds": 1} if "seeds" in config else {})
-    config.steps = config.steps or 2  # RAST trains nothing, but can
+    stride = config.get("num_envs", 1) * config.get("rollout_length", 1)
+    config.steps = config.steps or 2 * stride  # some train nothing, but can run
     config.update(checkpoint_every=config.steps // 2, keep_checkpoints=2)
     run = jaxrl.train(config, tmp_path)
     lines, arrays = toys.timeless(run), toys.saved_arrays(run)
     signs = ("grad_norm", "q", "kl", "policy_loss", "model_error", "td_error", "probe_loss")
+    signs = ["return"] if name == "papers/composed_controllers" else signs  # it has no weights
     assert any(line.get(f"train/{sign}") for line in lines for sign in signs)
     (tmp_path / "checkpoints" / str(config.steps) / "commit.json").unlink()
     jaxrl.train(config, tmp_path)

@@ -23,7 +23,7 @@ def claim(scale: str, metric: str = "eval/return") -> functools.partial[Claim]:
 
 def unseen_order(scale: str) -> list[int]:
     """Each subgoal is 1 past the last, which in pretraining none ever is."""
-    return [0, 1, 2, 3, 0, 1] if scale == "paper" else [0, 1, 2, 3]
+    return {"paper": [0, 1, 2, 3, 0, 1], "smoke": [0]}.get(scale, [0, 1, 2, 3])
 
 
 def world(scale: str, orders: list[list[int]] | None = None) -> ConfigDict:
