@@ -57,6 +57,7 @@ def test_warm_up_and_acting_store_what_the_environment_was_given():
     np.testing.assert_array_equal([given[100:].min(0), given[100:].max(0)], [LOW, HIGH])
 
 
+@pytest.mark.slow
 def test_a_recurrent_policy_remembers_within_an_episode(tmp_path):
     config = quick("ppo", toy_envs.recall, eval_episodes=64)
     config.agent.update(torso=part(torsos.recurrent, width=8), minibatches=2, epochs=2)

@@ -46,6 +46,7 @@ def test_data_that_outgrows_the_device_is_streamed(monkeypatch):
     assert check(pendulum("bc")).experiment()._feed.resident is None
 
 
+@pytest.mark.slow
 def test_collected_episodes_are_the_policys_and_train_another(cli, tmp_path):
     run = jaxrl.train(toy_envs.config("ppo", "Pendulum-v1", steps=128), tmp_path / "run")
     out = tmp_path / "a.hdf5"
@@ -127,6 +128,7 @@ def test_a_run_resumes_exactly_within_either_stage(tmp_path, monkeypatch):
     assert toys.saved_arrays(cut) == toys.saved_arrays(whole)
 
 
+@pytest.mark.slow
 def test_sac_starts_as_the_offline_policy_ended(tmp_path):
     offline = jaxrl.train(pendulum("iql"), tmp_path / "offline")
     config = toy_envs.config("sac", "Pendulum-v1", start=str(offline.path), steps=0)

@@ -159,6 +159,7 @@ class Drifting(gymnasium.Env):
         return self.reset()[0], 1.0, False, False, {}
 
 
+@pytest.mark.slow
 def test_episodes_that_cannot_be_repeated_start_anew_and_replay_does_not_join_them(
     tmp_path, caplog
 ):
@@ -200,6 +201,7 @@ def test_every_agent_exports(name, env, agent, tmp_path):
     np.testing.assert_allclose(action, policy(seen), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_run_that_cannot_learn_says_so(tmp_path, caplog):
     jaxrl.train(replaying(steps=50), tmp_path)
     assert "within config.warmup" in caplog.text and "end value" not in caplog.text

@@ -161,6 +161,7 @@ def lessons(agent, state, data, count):
     return jax.jit(lambda: jax.lax.scan(one, state, jax.random.split(KEY, count))[1])()
 
 
+@pytest.mark.slow
 def test_a_price_on_the_kl_lowers_it():
     last = []
     for weight in (0.0, 10.0):
