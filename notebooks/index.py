@@ -12,9 +12,9 @@ _TOP = """<!-- Written by notebooks/index.py. -->
 Each claim was committed before it was run, and its [verdict](evidence.md#claims) holds only at our
 small scale. `jaxrl reproduce PAPER` repeats one, with `PAPER` the last word of its config.
 
-Where a claim's seeds share one pretrained model, its interval leaves out the luck of pretraining, and
-rounding alone gives each kind of processor a different one. ROVER, PAR and Kimi k1.5 each had another
-verdict from a second such model, so take a narrow result lightly.
+Where a claim's seeds share one pretrained model, its interval leaves out the luck of pretraining,
+and rounding alone gives each kind of processor a different one. ROVER, PAR and Kimi k1.5 each had
+another verdict from a second such model, so take a narrow result lightly.
 
 | Paper | Claim | Config | Notebook | Verdict |
 |---|---|---|---|---|
