@@ -63,7 +63,8 @@ def main() -> None:
             eos_tokens=[-1],
         ),
     )
-    prompts = np.reshape(workload.prompts(args.prompt_tokens), (-1, workload.PROMPTS))[:steps]
+    texts = workload.prompts(args.prompt_tokens - 1)  # Tunix adds a first token of its own
+    prompts = np.reshape(texts, (-1, workload.PROMPTS))[:steps]
     with mesh:
         engine = tunix.RLEngine(
             actor=load(folder, mesh),
