@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 
 import jax
 import numpy as np
-import scipy.signal
+import scipy
 
 from jaxrl.data import episodes
 from jaxrl.data.episodes import Episode

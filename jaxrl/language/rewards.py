@@ -4,7 +4,7 @@ import dataclasses
 from typing import Annotated, Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from jaxrl.errors import UserError
 from jaxrl.language import jobs
@@ -59,7 +59,7 @@ def judge(
             ) from None
 
     asked, frozen = list(map(ask, batch.problem, batch.completion)), context.frozen(model)
-    return special.expit(frozen.likelihood(asked, yes) - frozen.likelihood(asked, no))
+    return scipy.special.expit(frozen.likelihood(asked, yes) - frozen.likelihood(asked, no))
 
 
 def _before_last_message(problem: Problem, said: list[Any]) -> Problem:

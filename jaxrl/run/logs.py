@@ -1,11 +1,9 @@
 """Writes what a run logs. For a bucket, the logs grow on this disk and are uploaded whole."""
 
-import contextlib
 import io
 import itertools
 import json
 import logging
-import math
 import os
 import shutil
 import tempfile
@@ -15,12 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
 
 from jaxrl.errors import PassingError
-from jaxrl.run import files, locks
+from jaxrl.run import events, files, locks
 from jaxrl.run.folder import CHECKPOINTS, CONFIG, MANIFEST, METRICS, STAGES
 from jaxrl.run.metrics import numbers, read_lines
 
@@ -58,14 +53,12 @@ class LogWriter:
                 if name == METRICS or (name.endswith(".jsonl") and _is_log(folder / name)):
                     self._cut(name, last)
             (self._local / "tensorboard").mkdir(exist_ok=True)
-            # Not a `SummaryWriter`, whose thread dies on a full disk and leaves the run waiting.
-            prefix = str(self._local / "tensorboard" / "events")
-            self._events = EventsWriter(prefix, f".{time.time_ns()}")
-            self._event(last + 1, session_log=SessionLog(status=SessionLog.START))
+            self._events = f"tensorboard/{events.file_name()}"
+            (self._local / self._events).write_bytes(events.opening(last + 1))
 
     def write(self, step: int, metrics: Mapping[str, Any]) -> None:
         with files.reaching(self._folder, "write to"):
-            self._append(METRICS, step, [self._write_others(step, metrics)])
+            self._append(METRICS, _encode(step, self._write_others(step, metrics)))
         if time.monotonic() > self._next_upload:
             try:
                 self.flush()
@@ -88,17 +81,13 @@ class LogWriter:
         """Puts all that was written where it would outlive this machine."""
         start = time.monotonic()
         with files.reaching(self._folder, "write to"):
-            self._events.flush()
             if self._local == self._folder:
                 for name in self._changed:
                     with (self._local / name).open("ab") as file:
                         os.fsync(file.fileno())
             elif self._changed:
                 self._still_ours()
-                events = (
-                    f"tensorboard/{name}" for name in files.names(self._local / "tensorboard")
-                )
-                for name in [*events, *self._changed]:
+                for name in self._changed:
                     files.write_bytes(self._folder / name, (self._local / name).read_bytes())
         self._changed.clear()
         now = time.monotonic()
@@ -108,8 +97,6 @@ class LogWriter:
         try:
             self.flush()
         finally:
-            with contextlib.suppress(OSError):  # `flush` has just said so
-                self._events.close()
             if self._local != self._folder:
                 shutil.rmtree(self._local)
 
@@ -117,22 +104,18 @@ class LogWriter:
         """Writes all but the line of `metrics.jsonl`, which it returns."""
         for name, value in metrics.items():
             if isinstance(value, list):
-                self._append(f"{name}.jsonl", step, value)
+                self._append(f"{name}.jsonl", b"".join(_encode(step, one) for one in value))
             elif isinstance(value, dict):
                 np.savez_compressed(buffer := io.BytesIO(), **value)
                 files.write_bytes(self._folder / name / f"{step}.npz", buffer.getvalue())
         scalars = numbers(metrics)
         known = {k: v for k, v in scalars.items() if v is not None}
-        values = [Summary.Value(tag=k, simple_value=_single(v)) for k, v in known.items()]
-        self._event(step, summary=Summary(value=values))
+        self._append(self._events, events.scalars(step, known))
         return scalars
 
-    def _event(self, step: int, **content: Any) -> None:
-        self._events.write_event(Event(wall_time=time.time(), step=step, **content))
-
-    def _append(self, name: str, step: int, objects: list[dict[str, Any]]) -> None:
+    def _append(self, name: str, data: bytes) -> None:
         with (self._local / name).open("ab") as file:
-            file.write(b"".join(_encode(step, one) for one in objects))
+            file.write(data)
         self._changed.add(name)
 
     def _cut(self, name: str, last: int) -> None:
@@ -149,10 +132,6 @@ class LogWriter:
 def _encode(step: int, one: Mapping[str, Any]) -> bytes:
     text = json.dumps({"step": step, **one}, ensure_ascii=False, default=str)
     return f"{text}\n".encode(errors="backslashreplace")
-
-
-def _single(value: float) -> float:
-    return value if abs(value) < 3e38 else math.copysign(math.inf, value)
 
 
 def _is_log(path: Path) -> bool:

@@ -5,13 +5,16 @@ import os
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import pytest
 import toys
-from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.record_writer import RecordWriter
 
 import jaxrl
 from jaxrl import UserError, part
@@ -110,14 +113,26 @@ def test_stray_folders_are_named_and_kept_and_unfinished_saves_are_cleared(tmp_p
 
 
 def test_tensorboard_reads_the_same_numbers(tmp_path):
-    run = train(tmp_path, steps=2)
-    data, events = next(tmp_path.glob("tensorboard/*")).read_bytes(), []
-    while data:  # a length and its checksum, then an event and its own
-        size = int.from_bytes(data[:8], "little")
-        events.append(Event.FromString(data[12 : 12 + size]))
-        data = data[16 + size :]
-    found = {e.step: v.simple_value for e in events for v in e.summary.value if v.tag == "train/x"}
+    train(tmp_path, steps=2)
+    run, starts, found = train(tmp_path, steps=200), [], {}
+    for file in sorted(tmp_path.glob("tensorboard/events.out.tfevents.*")):
+        data, theirs = file.read_bytes(), RecordWriter(str(tmp_path / "theirs"))
+        while data:  # a length and its checksum, then an event and its own
+            size = int.from_bytes(data[:8], "little")
+            theirs.write(record := data[12 : 12 + size])
+            event, data = Event.FromString(record), data[16 + size :]
+            starts += [event.step] * (event.session_log.status == SessionLog.START)
+            found |= {event.step: v.simple_value for v in event.summary.value if v.tag == "train/x"}
+        theirs.close()
+        assert file.read_bytes() == (tmp_path / "theirs").read_bytes()
+    assert starts == [0, 3]
     assert found == {line["step"]: line["train/x"] for line in run.metrics[1:]}
+
+
+def test_training_imports_no_slow_library():
+    code = "import sys, jaxrl.run.driver, jaxrl.control, jaxrl.language; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"torch", "matplotlib", "scipy.stats", "scipy.signal"} & set(loaded)
 
 
 def test_a_finished_run_is_left_as_it_is(tmp_path):

@@ -17,6 +17,7 @@ import numpy as np
 from jaxrl.data import episodes
 from jaxrl.data.episodes import Episode
 from jaxrl.errors import UserError, import_extra, suggest
+from jaxrl.run.events import checksum
 
 logger = logging.getLogger(__name__)
 
@@ -155,14 +156,9 @@ def _array_records(path: Path) -> Iterator[bytes]:
 
 
 def _frames(path: Path) -> Iterator[bytes]:
-    """A TFRecord is a length and then that many bytes, each followed by its checksum."""
-    crc32c = import_extra("google_crc32c", extra="tfds").value
-
     def take(size: int) -> bytes:
         start, data = file.tell(), file.read(size)
-        crc = crc32c(data)
-        masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
-        if file.read(4) != struct.pack("<I", masked):
+        if file.read(4) != checksum(data):
             raise UserError(f"{path} is damaged or cut short at byte {start}.")
         return data
 

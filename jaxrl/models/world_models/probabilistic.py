@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-import scipy.stats
 
 from jaxrl.data.replay import Sequences
 from jaxrl.envs.environment import Step
@@ -22,7 +22,7 @@ from jaxrl.run.parts import Count
 
 _TORSO = functools.partial(torsos.mlp, widths=(200,) * 4, activation="silu")
 _ADAM = functools.partial(optax.adam, learning_rate=1e-3)
-_POISSON = scipy.stats.poisson(1).cdf(range(8))
+_POISSON = np.cumsum(1 / np.cumprod([1, *range(1, 8)])) / np.e  # its CDF, at a mean of 1
 _FORGETTING = 0.02  # of held-out errors, at each update
 
 
