@@ -3,7 +3,8 @@
     .venv/bin/python benchmarks/language.py --tunix python3.12
 
 Each peer is installed in an environment of its own, and tried with several settings. We are
-compared with the fastest of them for speed, and with the leanest of them for memory.
+compared with the fastest of them for speed, and with the leanest of them for memory, both in one
+lean setting of ours. Ratios that end in `tuned` are for a setting that spends memory as they do.
 Run it on an idle machine. On 2 cores it takes most of an hour.
 """
 
@@ -24,7 +25,7 @@ import psutil
 HERE = Path(__file__).parent
 TRL = ("torch==2.13.0", "trl==1.20.0", "transformers==5.27.1")
 TUNIX = ("google-tunix==0.1.8", "jax==0.11.0", "flax==0.12.8", "transformers==5.12.1")
-# Keeps freed memory and uses huge pages, which speeds peers up and costs memory. We go without.
+# Keeps freed memory and uses huge pages, which is quicker and costs memory.
 TUNED_MALLOC = {
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
     "MALLOC_MMAP_MAX_": "0",
@@ -94,14 +95,18 @@ def main() -> None:
     for name in args.shapes:
         shape, suffix = SHAPES[name], "" if name == "main" else f"_{name}"
         ours = measure(sys.executable, "jaxrl", shape, args.steps, "--micro-batch=32", "--remat")
+        quick = measure(sys.executable, "jaxrl", shape, args.steps, "--micro-batch=32", tuned=True)
         floor = measure(sys.executable, "matmuls", shape, args.steps, "--micro-batch=32")
         ratios[f"time_over_floor{suffix}"] = ours.seconds / floor.seconds
+        ratios[f"time_over_floor{suffix}_tuned"] = quick.seconds / floor.seconds
         for peer, python in pythons.items():
             theirs = [
                 measure(python, peer, shape, args.steps, f"--micro-batch={size}", tuned=tuned)
                 for size, tuned in shape.settings[peer].items()
             ]
-            ratios[f"{peer}_speed{suffix}"] = min(own.seconds for own in theirs) / ours.seconds
+            fastest = min(own.seconds for own in theirs)
+            ratios[f"{peer}_speed{suffix}"] = fastest / ours.seconds
+            ratios[f"{peer}_speed{suffix}_tuned"] = fastest / quick.seconds
             ratios[f"{peer}_memory{suffix}"] = ours.gib / min(own.gib for own in theirs)
     print(json.dumps({name: round(ratio, 3) for name, ratio in ratios.items()}))
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from jaxrl.run.config import new_config
     from jaxrl.run.driver import train
     from jaxrl.run.meshes import mesh
-    from jaxrl.run.parts import part
+    from jaxrl.run.parts import Coefficient, part
     from jaxrl.run.results import Run, open_run
     from jaxrl.studies.reproduction import reproduce
     from jaxrl.studies.sweeps import sweep
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Claim",
+    "Coefficient",
     "Run",
     "UserError",
     "analysis",
@@ -58,6 +59,7 @@ __all__ = [
 
 _HOMES = {
     "Claim": "papers.claims",
+    "Coefficient": "run.parts",
     "Run": "run.results",
     "UserError": "errors",
     "load_config": "configs",

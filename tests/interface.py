@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import inspect
 import json
+import re
 import sys
 import typing
 from pathlib import Path
@@ -17,6 +18,8 @@ from jaxrl.run.experiment import Experiment
 SNAPSHOT = Path(__file__).with_name("interface.json")
 SCALES = ("laptop", "smoke", "tiny", "paper", "easy", "hard", "harder", "long")
 REQUIRED = "required"
+REFERENCE = (Path(__file__).parents[1] / "docs" / "reference.md").read_text(encoding="utf-8")
+INTERNAL = re.findall(r"`(\w+)`", re.search("public classes are internal: (.*)", REFERENCE)[1])
 
 
 def facts():
@@ -40,6 +43,8 @@ def parameters(fn):
     for place, one in enumerate(inspect.signature(fn).parameters.values()):
         if one.kind in (one.VAR_POSITIONAL, one.VAR_KEYWORD):
             found.append("*" if one.kind is one.VAR_POSITIONAL else "**")
+            continue
+        if one.name in INTERNAL:
             continue
         found += [f"{one.name} at {place}"] * (one.kind is not one.KEYWORD_ONLY)
         found.append(f"{one.name}={REQUIRED if one.default is one.empty else _text(one.default)}")
@@ -67,12 +72,14 @@ def _is_called(value):
 
 def _members(path, kind):
     is_made = not (issubclass(kind, Exception) or getattr(kind, "_is_protocol", False))
+    is_made &= kind not in (jaxrl.language.Context, jaxrl.analysis.Comparison)
     yield path, parameters(kind) if is_made else []
     if issubclass(kind, Experiment):  # whose methods are internal
         return
     for owner in (one for one in kind.__mro__ if one.__module__.startswith("jaxrl")):
         for name, value in vars(owner).items():
-            if not name.startswith("_"):
+            value = getattr(value, "__func__", value)  # of a static or class method
+            if not name.startswith("_") and name not in INTERNAL:
                 yield f"{path}.{name}", parameters(value) if inspect.isfunction(value) else []
 
 

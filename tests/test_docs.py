@@ -46,26 +46,17 @@ def test_every_config_key_is_documented():
     assert not {key for key in keys if f"`{key}`" not in text}
 
 
+def examples(name):
+    return re.findall(r"```python\n(.*?)```", page(name), re.S)
+
+
+PAGES = ["README.md", *sorted(f"docs/{file.name}" for file in ROOT.glob("docs/*.md"))]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name",
-    [
-        "README.md",
-        "docs/language.md",
-        "docs/preferences.md",
-        "docs/language_parts.md",
-        "docs/agents.md",
-        "docs/control.md",
-        "docs/environments.md",
-        "docs/exploration.md",
-        "docs/offline.md",
-        "docs/world_models.md",
-        "docs/reference.md",
-    ],
-)
+@pytest.mark.parametrize("name", list(filter(examples, PAGES)))
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", page(name), re.S)
-    assert blocks
-    for block in blocks:
-        exec(block.replace('"language/tiny"', '"language/tiny:smoke"'), {"__name__": "example"})
+    names = {"__name__": "example"}
+    for block in examples(name):
+        exec(block.replace('"language/tiny"', '"language/tiny:smoke"'), names)

@@ -4,7 +4,8 @@ from ml_collections import ConfigDict
 
 from jaxrl import control, envs, new_config, part
 from jaxrl.configs import check_scale
-from jaxrl.control import agents, replay
+from jaxrl.control import agents
+from jaxrl.data import replay
 from jaxrl.models import latents, optimizers, value_heads, world_models
 
 # The authors' sizes: the GRU's memory, and the width of the layers. The rest follows from that.
@@ -28,7 +29,7 @@ def get_config(scale: str = "laptop") -> ConfigDict:
 def _authors(scale: str) -> ConfigDict:
     memory, width = SIZES.get(scale, SIZES["size200m"])
     code = part(latents.categorical, classes=width // 16)
-    model = part(world_models.rssm, memory=memory, width=width, depth=width // 16, code=code)
+    model = part(world_models.rssm, memory=memory, width=width, channels=width // 16, code=code)
     return new_config(
         control.OffPolicy,
         env=part(envs.cartpole),
@@ -50,7 +51,7 @@ def _small(scale: str) -> ConfigDict:
     bins = part(value_heads.symexp_two_hot, bins=63 if scale == "laptop" else 15)
     code = part(latents.categorical, count=16 if scale == "laptop" else 2)
     model = part(
-        world_models.rssm, memory=64, blocks=2, code=code, reward=bins, length=15, **shared
+        world_models.rssm, memory=64, blocks=2, code=code, reward=bins, window=15, **shared
     )
     config = _authors("size1m")
     config.update(
@@ -65,6 +66,6 @@ def _small(scale: str) -> ConfigDict:
         checkpoint_every=2500,
     )
     if scale == "smoke":
-        config.agent.update(horizon=3, model={"length": 4, "memory": 8, "depth": 1})
+        config.agent.update(horizon=3, model={"window": 4, "memory": 8, "channels": 1})
         config.update(replay={"capacity": 100}, batch_size=4, warmup=40, steps=160, eval_episodes=2)
     return config

@@ -5,7 +5,8 @@ from ml_collections import ConfigDict
 
 from jaxrl import control, envs, new_config, part, schedules
 from jaxrl.configs import check_scale
-from jaxrl.control import agents, replay
+from jaxrl.control import agents
+from jaxrl.data import replay
 from jaxrl.models import torsos
 
 

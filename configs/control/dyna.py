@@ -5,7 +5,8 @@ from ml_collections import ConfigDict
 
 from jaxrl import control, envs, new_config, part
 from jaxrl.configs import check_scale
-from jaxrl.control import agents, critics, replay
+from jaxrl.control import agents, critics
+from jaxrl.data import replay
 from jaxrl.models import torsos, world_models
 
 
@@ -33,6 +34,6 @@ def get_config(scale: str = "laptop") -> ConfigDict:
     if scale == "smoke":
         config.update(replay={"capacity": 100}, imagined_replay={"capacity": 100}, eval_episodes=4)
         config.update(
-            imagined_envs=8, model_batch=16, batch_size=16, updates=2, warmup=20, steps=60
+            imagined_envs=8, model_batch_size=16, batch_size=16, updates=2, warmup=20, steps=60
         )
     return config

@@ -4,7 +4,8 @@ from ml_collections import ConfigDict
 
 from jaxrl import control, envs, new_config, part
 from jaxrl.configs import check_scale
-from jaxrl.control import agents, replay
+from jaxrl.control import agents
+from jaxrl.data import replay
 
 
 def get_config(scale: str = "laptop") -> ConfigDict:

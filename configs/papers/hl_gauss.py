@@ -35,7 +35,7 @@ def get_claim(scale: str = "laptop") -> Claim:
 
 def _with(scale: str, value: Any) -> ConfigDict:
     config = _control.sized(dqn.get_config(scale), scale, 100_000, at_once=6)
-    config.update(env=part(envs.noisy_rewards, env=config.env, deviation=3.0), eval_env=config.env)
+    config.update(env=part(envs.noisy_rewards, env=config.env, std=3.0), eval_env=config.env)
     config.agent.update(value=value, torso={"widths": [64, 64]}, epsilon={"horizon": 30_000})
     config.batch_size = 64
     return config

@@ -14,7 +14,7 @@ MAZE = ("......G", ".######", ".......", "######.", ".......", ".######", ".....
 
 def get_config(scale: str = "laptop") -> ConfigDict:
     config = _plain(scale)
-    config.agent.bonus = targets.stream
+    config.agent.bonus = targets.separate
     optimizer = part(optax.adam, learning_rate=1e-3)
     config.agent = part(rnd.curious, agent=config.agent, optimizer=optimizer)
     return config

@@ -27,7 +27,7 @@ def get_config(scale: str = "laptop") -> ConfigDict:
         control.Dyna,
         **{key: like[key] for key in ("env", "agent", "normalise", "eval_episodes")},
         model=part(world_models.sindy, threshold=1e-3, circles=[(0, 1)]),
-        model_batch=2000,
+        model_batch_size=2000,
         imagined_rollouts=10,
         imagined_envs=32,
         imagined_length=64,
@@ -38,7 +38,7 @@ def get_config(scale: str = "laptop") -> ConfigDict:
         eval_every=200,
     )
     if scale == "smoke":
-        config.update(imagined_rollouts=1, imagined_envs=8, imagined_length=8, model_batch=100)
+        config.update(imagined_rollouts=1, imagined_envs=8, imagined_length=8, model_batch_size=100)
         config.update(rollout_length=40, warmup=40, steps=80, log_every=40, eval_every=40)
     return config
 

@@ -4,7 +4,7 @@ from ml_collections import ConfigDict
 
 from jaxrl import Claim, envs, part
 from jaxrl.configs.papers import dreamer
-from jaxrl.control import replay
+from jaxrl.data import replay
 from jaxrl.papers import wmar
 
 LAYOUTS = ("..G", ".#.", "S.."), ("..S", ".#.", "G..")
@@ -15,7 +15,7 @@ def get_config(scale: str = "laptop") -> ConfigDict:
     each, capacity, chunk = (2000, 1024, 32) if scale == "laptop" else (80, 64, 8)
     tasks = [part(envs.gridworld, layout=layout, max_steps=15) for layout in LAYOUTS]
     if scale == "laptop":  # with less entropy, the policy freezes before the model knows the maze
-        config.agent.update(entropy_weight=0.02, horizon=8, model={"length": 7, "discount": 0.95})
+        config.agent.update(entropy_weight=0.02, horizon=8, model={"window": 7, "discount": 0.95})
     config.update(
         updates=2,
         env=part(envs.sequence, tasks=tasks, steps_each=each),

@@ -19,6 +19,7 @@ Source = str | os.PathLike[str] | Run
 SEARCH, TUNING = "search.json", "tuning"  # in the folder of a search
 _DEEPEST = 4
 _TASK_KEYS = ("env", "task")
+_OF_AN_ENV = ("dataset", "eval_env")  # which may differ between the environments of a suite
 # These change where and how a run is computed or logged, and not what it learns.
 _INCIDENTAL = {"seed", "seeds", "mesh", "sample_mesh", "kernels", "remat", "micro_batch", "wandb"}
 _INCIDENTAL |= {"sample_batch", "reward_workers", "saved_samples", "dump_every", "log_every"}
@@ -33,6 +34,7 @@ class Member:
     label: str
     root: str
     task: str = ""
+    shared: tuple[str, ...] = ()  # other keys that its task alone decides
 
     @functools.cached_property
     def config(self) -> dict[str, Any]:
@@ -48,7 +50,7 @@ class Member:
         return last.get("step", -1) >= self.config["steps"] and "time/eval" in last
 
     def settings(self, *, with_task: bool) -> dict[str, Any]:
-        ignored = _INCIDENTAL | set(() if with_task else _TASK_KEYS)
+        ignored = _INCIDENTAL | set(() if with_task else (*_TASK_KEYS, *self.shared))
         return {k: saved_config.bare(v) for k, v in self.config.items() if k not in ignored}
 
 
@@ -72,7 +74,8 @@ def find(sources: Sequence[tuple[str, Source]]) -> Arms:
                 members[seed.path] = Member(
                     seed, own, "/".join([root.name, *place[: -1 if is_seed else None]])
                 )
-    found_all = list(members.values())
+    shared = tuple(key for key in _OF_AN_ENV if _goes_with_task(key, list(members.values())))
+    found_all = [dataclasses.replace(member, shared=shared) for member in members.values()]
     unlabelled = [dataclasses.replace(member, label="") for member in found_all]
     for candidates in (found_all, unlabelled):  # a folder's name may hold its task's
         suite = _group(candidates, with_task=False)
@@ -141,6 +144,11 @@ def _named(groups: list[list[Member]], *, by_settings: bool) -> Arms:
                 )
     ordered = (sorted(arm, key=lambda m: (m.task, m.config["seed"])) for arm in groups)
     return dict(zip(names, ordered, strict=True))
+
+
+def _goes_with_task(key: str, members: Sequence[Member]) -> bool:
+    pairs = {(_task_of(m), json.dumps(saved_config.bare(m.config.get(key)))) for m in members}
+    return len(pairs) == len(dict(pairs))
 
 
 def _task_of(member: Member) -> str:

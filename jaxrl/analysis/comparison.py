@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxrl.analysis import scores as loading
 from jaxrl.analysis.arms import Source
+from jaxrl.analysis.formatting import number, plain, span
 from jaxrl.errors import UserError, suggest
 from jaxrl.run import files
 from jaxrl.stats import aggregates, sequential, verdicts
@@ -74,7 +75,7 @@ class Comparison:
         }
         pairs = [
             {"method": x, "against": y, "sentence": self._sentence(x, y)}
-            | {"better": self._judge(x, y).outcome, "difference": self._difference(x, y)}
+            | {"outcome": self._judge(x, y).outcome, "difference": self._difference(x, y)}
             | {"probability_of_improvement": self._improvement(x, y)}
             for x, y in self._pairs
         ]
@@ -170,7 +171,7 @@ class Comparison:
         return self._bootstrap(aggregates.probability_of_improvement, *sides, replicates=2000)
 
     def _bootstrap(self, statistic: Any, *scores: Any, **options: Any) -> Interval:
-        found = aggregates.bootstrap(statistic, *scores, confidence=1 - self._alpha, **options)
+        found = aggregates.bootstrap(statistic, *scores, alpha=self._alpha, **options)
         alone = any(len(runs) < 2 for own in scores for runs in own.values())
         return Interval(found.estimate, -math.inf, math.inf) if alone else found
 
@@ -269,7 +270,7 @@ def compare(
       metric: a logged key or a table's column. By default, held-out success or return.
       baseline: compares the others with this method only, which takes fewer seeds.
       ranges: for each task, the scores that count as 0 and 1.
-      lower_is_better: by default, true of a metric named as a loss.
+      lower_is_better: by default, true of a metric named as a loss or an error.
       alpha: the chance allowed for any false difference.
       round_size: AdaStop's runs in a round, 5 by default.
       rounds: the most that it takes, 6 by default.
@@ -285,7 +286,6 @@ def compare(
         own[task] = _normalised(own[task], task, ranges, tasks) if ranges else own[task]
     if baseline is not None and baseline not in scores:
         raise UserError(f"There is no method {baseline!r}. {suggest(baseline, scores)}")
-    lower = table.metric.endswith("loss") if lower_is_better is None else lower_is_better
     given = {"round_size": round_size, "rounds": rounds}
     design = {key: value for key, value in given.items() if value is not None}
     if stored := _stored_design(table):
@@ -301,12 +301,18 @@ def compare(
         scores=scores,
         metric=table.metric if not ranges else f"normalised {table.metric}",
         _table=table,
-        _sign=-1 if lower else 1,
+        _sign=sign_of(table.metric, lower_is_better),
         _baseline=baseline,
         _alpha=alpha,
         _design={"round_size": 5, "rounds": 6} | design,
         _stopped_early=bool(stored),
     )
+
+
+def sign_of(metric: str, lower_is_better: bool | None) -> int:
+    """1 if more of it is better, and -1 if less is."""
+    is_a_cost = metric.endswith(("loss", "error", "cross_entropy"))
+    return -1 if (is_a_cost if lower_is_better is None else lower_is_better) else 1
 
 
 def _stored_design(table: loading.Table) -> Any:
@@ -329,30 +335,3 @@ def _normalised(
             f"The range of {task or 'the task'} must rise, not go from {low} to {high}."
         )
     return (runs - low) / (high - low)
-
-
-def number(value: float, width: float = math.inf) -> str:
-    """Three digits, or more if an interval of this `width` needs them to show."""
-    finest = min(abs(value) / 100, width / 10 or math.inf) or 1
-    decimals = max(math.ceil(-math.log10(finest) - 1e-9), 0)
-    text = f"{value:,.{decimals}f}" if decimals <= 6 else f"{value:.3g}"
-    return text.rstrip("0").rstrip(".") if decimals and "e" not in text and "." in text else text
-
-
-def span(interval: Interval) -> str:
-    width = interval.high - interval.low
-    if not math.isfinite(width):
-        return number(interval.estimate)
-    return "{} [{}, {}]".format(*(number(end, width * (width > 1e-9)) for end in interval))
-
-
-def plain(value: Any) -> Any:
-    """As JSON, in which an end that is not known is null."""
-    if isinstance(value, Interval):
-        return plain(value._asdict())
-    if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | np.ndarray):
-        return [plain(item) for item in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -21,7 +21,7 @@ PANELS: Mapping[str, Mapping[str, str]] = {
     "Reward": {"train/reward": "training", "eval/reward": "held-out"},
     "Return": {"train/return": "training", "eval/return": "evaluation"},
     "Length": {"train/length": "training", "eval/length": "evaluation"},
-    "Value estimate": {"train/q": "training"},
+    "Value estimate": {"train/q": "training", "train/value": "imagined"},
     "Forecast's squared error": {
         "eval/forecast_error": "the model",
         "eval/repeat_error": "repeating the last",

@@ -13,7 +13,8 @@ import jinja2
 from matplotlib.figure import Figure
 
 from jaxrl.analysis import arms, forecasts, pass_rates, plots
-from jaxrl.analysis.comparison import Comparison, number
+from jaxrl.analysis.comparison import Comparison
+from jaxrl.analysis.formatting import number
 from jaxrl.run import files
 from jaxrl.run import folder as layout
 

@@ -29,8 +29,8 @@ def add_arguments(parsers: dict[str, argparse.ArgumentParser]) -> None:
         help="tune this, or among A,B, with Optuna",
         **_MANY,
     )
-    add("--trials", type=int, default=16, metavar="N", help="of a search (default: 16)")
-    add("--tuning-seeds", type=int, default=3, metavar="N", help="of each trial (default: 3)")
+    add("--trials", type=int, metavar="N", help="of a search (default: 16)")
+    add("--tuning-seeds", type=int, metavar="N", help="of each trial (default: 3)")
     add = parsers["reproduce"].add_argument
     add("paper", help="a bundled paper or a file with get_claim, with an optional :scale")
     add("--seeds", type=int, metavar="N", help="for each arm (default: the claim's)")
@@ -69,6 +69,8 @@ def sweep(args: argparse.Namespace) -> int:
         raise UserError("A config is named twice.")
     if args.search:
         return _search(args, workdir)
+    if args.trials is not None or args.tuning_seeds is not None:
+        raise UserError("--trials and --tuning-seeds go with --search.")
     named = dict(zip(names, args.config, strict=True)) if names[1:] else args.config[0]
     arms = points.arms(named, args.overrides, points.parse_grid(args.grid))
     rounds = sweeps.most_rounds(args.until_decided, args.rounds)
@@ -110,27 +112,14 @@ def reproduce(args: argparse.Namespace) -> None:
 def _search(args: argparse.Namespace, workdir: str) -> int:
     from jaxrl.studies import points
 
-    if args.config[1:] or args.grid or args.until_decided:
-        raise UserError("--search takes one config, and neither --grid nor --until-decided.")
+    if args.config[1:] or args.grid or args.until_decided or args.rounds:
+        raise UserError("--search takes one config, and no --grid, --until-decided or --rounds.")
     choices = points.parse_grid(args.search, "--search")
-    print(
-        jaxrl.tune(
-            points.Point(args.config[0], args.overrides).load(),
-            workdir,
-            search={key: own if own[1:] else own[0] for key, own in choices.items()},
-            **{
-                key: getattr(args, key)
-                for key in (
-                    "trials",
-                    "tuning_seeds",
-                    "seeds",
-                    "metric",
-                    "lower_is_better",
-                    "workers",
-                )
-            },
-        )
-    )
+    search = {key: own if own[1:] else own[0] for key, own in choices.items()}
+    names = ("trials", "tuning_seeds", "seeds", "metric", "lower_is_better", "workers")
+    given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+    config = points.Point(args.config[0], args.overrides).load()
+    print(jaxrl.tune(config, workdir, search=search, **given))
     return 0
 
 

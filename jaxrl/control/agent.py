@@ -48,12 +48,14 @@ class Rollout(NamedTuple):
 class Agent:
     """Three pure functions. Observations reach them as float32, already normalised.
 
+    An agent's part makes one from the environment's `Spaces`.
+
     Attributes:
       init: `(key) -> state`.
       act: `(state, memory, observation, key, step) -> (memory, action)`, for a batch. With `key`
         None it does not explore. Continuous actions are flat, with bounds of -1 and 1.
-      update: `(state, data, key, clock) -> (state, metrics)`. Metrics are averaged for the log, and
-        a `[batch]` one named `td_error` sets the priorities of replay.
+      update: `(state, data, key, clock) -> (state, metrics)`, with a `Clock`. Metrics are
+        averaged for the log, and a `[batch]` one named `td_error` sets the priorities of replay.
       window: None to learn from each `Rollout`, or the length of `Sequences` to get from replay.
       memory: `(batch) ->` what `act` remembers when an episode begins.
       model: `(state) -> (WorldModel, its params)`, if it learns one. Evaluation then tests that.

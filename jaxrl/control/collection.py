@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxrl import sharding
 from jaxrl.control.agent import Rollout
 from jaxrl.data.transitions import Transition
+from jaxrl.envs.environment import scheduled
 from jaxrl.envs.spaces import Box, Discrete
 from jaxrl.envs.vector import DeviceVector, Position, Vector, where
 
@@ -46,8 +47,7 @@ class Collector:
         """In the environment as its schedule has it at this step of training."""
         if not (isinstance(self.vector, DeviceVector) and (env := self.vector.env).schedule):
             return self
-        params = env.schedule(env.params, step)
-        return self.under(env.examined(params) if examining and env.examined else params)
+        return self.under(scheduled(env, step, examining=examining).params)
 
     def start(self, key: jax.Array, lane: jax.Array) -> Episodes:
         count = self.vector.count

@@ -40,7 +40,7 @@ class Curriculum:
       init: `(key) -> state`.
       propose: `(state, count, key) -> (state, tasks)`, before each rollout. Each episode that
         begins in it takes one of the `[count]` tasks at random.
-      observe: `(state, tasks, results) -> state`, after it, with each step's task.
+      observe: `(state, tasks, results) -> state`, after it, with each step's task and `Results`.
       metrics: `(state) ->` numbers to log.
       needs_error: whether it reads `results.error`.
     """

@@ -35,7 +35,7 @@ class Dyna(Replaying):
 
     model: ModelPart = world_models.ensemble
     model_updates: Count = 1
-    model_batch: Count = 256
+    model_batch_size: Count = 256
     imagined_rollouts: Count = 1
     imagined_envs: Count = 256
     imagined_length: Count = 1
@@ -62,7 +62,9 @@ class Dyna(Replaying):
 
         def fit(params: Any, index: jax.Array) -> tuple[Any, Totals]:
             drawing, updating = jax.random.split(jax.random.fold_in(fitting, index))
-            sample = self._real(arrays, drawing, self.model_batch, self._model.window, turn.step)
+            sample = self._real(
+                arrays, drawing, self.model_batch_size, self._model.window, turn.step
+            )
             sample = sharding.constrain(sample, sharding.DATA)
             params, metrics = self._model.update(params, sample, updating, turn.step)
             return params, counted(metrics)

@@ -36,7 +36,7 @@ def load(*, export: str, stage: Config) -> Frozen:
             raise UserError("A frozen agent comes from a stage of control, and not of language.")
         shapes = learned(experiment._shapes)
         saved = {} if isinstance(export, stages.Untrained) else starting.trained(path=export)
-        if saved and (missing := starting.learned(shapes).keys() - saved.keys()):
+        if saved and (missing := starting.named_weights(shapes).keys() - saved.keys()):
             raise UserError(
                 f"The stage in {export} has no {min(missing)}. If its agent's code has changed, "
                 "delete that folder to train it again."

@@ -13,10 +13,10 @@ Search = Annotated[Function, Slot(__name__, inputs=("returns",))]
 
 
 def cem(
-    returns: jax.Array, *, elites: Annotated[float, Range(above=0, at_most=1)] = 0.1
+    returns: jax.Array, *, elite_share: Annotated[float, Range(above=0, at_most=1)] = 0.1
 ) -> jax.Array:
-    """The cross-entropy method: evenly over the best share `elites`."""
-    count = max(round(elites * len(returns)), 1)
+    """The cross-entropy method: evenly over the best `elite_share`."""
+    count = max(round(elite_share * len(returns)), 1)
     return jnp.zeros_like(returns).at[jax.lax.top_k(returns, count)[1]].set(1 / count)
 
 

@@ -17,7 +17,7 @@ from jaxrl.data import formats
 from jaxrl.data.episodes import Episode
 from jaxrl.data.transitions import Transition
 from jaxrl.envs import catalogue
-from jaxrl.envs.environment import Environment
+from jaxrl.envs.environment import Environment, scheduled
 from jaxrl.envs.host import HostEnvironment, HostVector
 from jaxrl.envs.spaces import Spaces
 from jaxrl.envs.vector import DeviceVector
@@ -74,7 +74,7 @@ class Setting(Experiment):
         return Policy(act, self._agent.memory, self._spaces)
 
     def weights(self, state: State) -> dict[str, np.ndarray]:
-        return starting.learned(_first_seed(state))
+        return starting.named_weights(_first_seed(state))
 
     def export(self, state: State, folder: Path) -> None:
         self.policy(state).export(folder)
@@ -90,7 +90,10 @@ class Setting(Experiment):
             formats.write_episodes(path, self._episodes(state, key, episodes))
 
     def film(self, state: State, key: jax.Array, path: Path) -> None:
-        video.save(self._eval_env, self.policy(state), key, path)
+        env = self._eval_env
+        if isinstance(env, Environment):
+            env = scheduled(env, np.float32(state.records["step"]), examining=True)
+        video.save(env, self.policy(state), key, path)
 
     def close(self) -> None:
         for vector in self._host_vectors:

@@ -54,7 +54,7 @@ StartPart = Annotated[
 ]
 
 
-def learned(model: Any) -> dict[str, Any]:
+def named_weights(model: Any) -> dict[str, Any]:
     """By name, all that another run may start from. Optimisers start afresh."""
     return {
         name: array
@@ -64,13 +64,13 @@ def learned(model: Any) -> dict[str, Any]:
 
 
 def save(model: Any, export: Path) -> None:
-    arrays = {name: np.array(array) for name, array in learned(model).items()}
+    arrays = {name: np.array(array) for name, array in named_weights(model).items()}
     safetensors.numpy.save_file(arrays, export / _FILE)
 
 
 def fitting(weights: Weights, model: Any) -> dict[str, np.ndarray]:
     """Those for the abstract `model`. Each piece, such as an actor, comes whole or not at all."""
-    own = learned(model)
+    own = named_weights(model)
     theirs, ours = (set(map(_piece, names)) for names in (weights, own))
     if unlike := [p for p in theirs ^ ours if p.startswith("normalisers.observations")]:
         raise UserError(f"config.normalise must be as in config.start. Only one has {unlike[0]}.")

@@ -10,10 +10,10 @@ from jaxrl.data.replay import Sequences
 from jaxrl.ops import returns
 from jaxrl.run.parts import Count, Fraction, Function, Slot
 
-__all__ = ["double_q", "max_q", "n_step", "stream"]
+__all__ = ["double_q", "max_q", "n_step", "separate"]
 
 Returns = Annotated[Function, Slot(__name__, only=("n_step",))]
-StreamPart = Annotated[Function, Slot(__name__, only=("stream",))]
+StreamPart = Annotated[Function, Slot(__name__, only=("separate",))]
 Bootstrap = Annotated[
     Function, Slot(__name__, only=("double_q", "max_q"), inputs=("online", "target"))
 ]
@@ -53,9 +53,9 @@ class Stream(NamedTuple):
     episodic: bool
 
 
-def stream(*, discount: Fraction = 0.99, episodic: bool = False) -> Stream:
-    """How to value a second reward. Unless `episodic`, its return runs on into the next episode."""
-    return Stream(discount, episodic)
+def separate(*, discount: Fraction = 0.99) -> Stream:
+    """Values a second reward apart from the first. Its return runs on into the next episode."""
+    return Stream(discount, episodic=False)
 
 
 def max_q(online: jax.Array, target: jax.Array) -> jax.Array:

@@ -4,11 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl.data import datasets
+    from jaxrl.data import datasets, replay
     from jaxrl.data.episodes import Episode
     from jaxrl.data.formats import read_episodes, write_episodes
 
-__all__ = ["Episode", "datasets", "read_episodes", "write_episodes"]
+__all__ = ["Episode", "datasets", "read_episodes", "replay", "write_episodes"]
 
 _HOMES = {"Episode": "episodes", "read_episodes": "formats", "write_episodes": "formats"}
 

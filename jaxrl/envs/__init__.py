@@ -9,13 +9,14 @@ from jaxrl.envs.pinpads import pinpad
 from jaxrl.envs.pixels import pixel_pendulum
 from jaxrl.envs.repeated_bandits import bandits
 from jaxrl.envs.sequences import sequence
-from jaxrl.envs.spaces import Box, Discrete
+from jaxrl.envs.spaces import Box, Discrete, Spaces
 from jaxrl.envs.wrappers import family, noisy_rewards
 
 __all__ = [
     "Box",
     "Discrete",
     "Environment",
+    "Spaces",
     "Step",
     "acrobot",
     "bandits",

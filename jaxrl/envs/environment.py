@@ -58,3 +58,12 @@ class Environment:
     tasks: Discrete | Box | None = None
     begin: Callable[[jax.Array, jax.Array, Any], tuple[Any, ArrayLike]] | None = None
     metrics: Callable[[Any], Mapping[str, ArrayLike]] = lambda state: {}
+
+
+def scheduled(env: Environment, step: Any, *, examining: bool) -> Environment:
+    """With the params that its schedule gives at this step of training."""
+    if env.schedule is None:
+        return env
+    params = env.schedule(env.params, step)
+    params = env.examined(params) if examining and env.examined else params
+    return dataclasses.replace(env, params=params)

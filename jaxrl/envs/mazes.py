@@ -75,6 +75,11 @@ def gridworld(
     )
 
 
+class _Maze(NamedTuple):
+    level: Level
+    speed: float
+
+
 def point_maze(
     *,
     layout: Sequence[str] = _U_MAZE,
@@ -89,11 +94,11 @@ def point_maze(
     def observe(point: jax.Array, level: Level) -> jax.Array:
         return 2 * point / (np.array(level.walls.shape) - 1) - 1
 
-    def reset(key: jax.Array, p: tuple[Level, float]) -> tuple[jax.Array, jax.Array]:
-        point = p[0].start + jax.random.uniform(key, (2,), minval=-0.25, maxval=0.25)
-        return point, observe(point, p[0])
+    def reset(key: jax.Array, p: _Maze) -> tuple[jax.Array, jax.Array]:
+        point = p.level.start + jax.random.uniform(key, (2,), minval=-0.25, maxval=0.25)
+        return point, observe(point, p.level)
 
-    def step(key: jax.Array, point: jax.Array, action: jax.Array, p: tuple[Level, float]) -> Step:
+    def step(key: jax.Array, point: jax.Array, action: jax.Array, p: _Maze) -> Step:
         level, speed = p
         for axis in range(2):  # one at a time, so that it slides along walls and cuts no corner
             ahead = point.at[axis].add(speed * action[axis])
@@ -107,8 +112,8 @@ def point_maze(
         reset=reset,
         step=step,
         max_steps=max_steps,
-        params=(jax.tree.map(jnp.asarray, _parse(layout)), speed),
-        render=lambda point, p: drawing.maze(np.asarray(p[0].walls), point, p[0].goal),
+        params=_Maze(jax.tree.map(jnp.asarray, _parse(layout)), speed),
+        render=lambda point, p: drawing.maze(np.asarray(p.level.walls), point, p.level.goal),
     )
 
 

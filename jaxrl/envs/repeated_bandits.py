@@ -17,14 +17,14 @@ def bandits(*, arms: Count = 3, pulls: Count = 30, redraw: Fraction = 0.0) -> En
     last pulled, what that paid, and the share of the pulls that are gone.
     """
 
-    def reset(key: jax.Array, redraw: float) -> tuple[Any, jax.Array]:
+    def reset(key: jax.Array, params: Any) -> tuple[Any, jax.Array]:
         return (jax.random.uniform(key, (arms,)), jnp.zeros((), int)), jnp.zeros(arms + 2)
 
-    def step(key: jax.Array, state: Any, action: jax.Array, redraw: float) -> Step:
+    def step(key: jax.Array, state: Any, action: jax.Array, params: Any) -> Step:
         keys, chances, gone = jax.random.split(key, 3), state[0], state[1] + 1
         paid = jax.random.bernoulli(keys[0], chances[action])
         other = jax.random.uniform(keys[1], (arms,))
-        chances = jnp.where(jax.random.uniform(keys[2]) < redraw, other, chances)
+        chances = jnp.where(jax.random.uniform(keys[2]) < params["redraw"], other, chances)
         seen = jnp.append(jax.nn.one_hot(action, arms), jnp.array([paid, gone / pulls]))
         return Step((chances, gone), seen, paid, gone == pulls)
 
@@ -34,5 +34,5 @@ def bandits(*, arms: Count = 3, pulls: Count = 30, redraw: Fraction = 0.0) -> En
         reset=reset,
         step=step,
         max_steps=pulls,
-        params=redraw,
+        params={"redraw": redraw},
     )

@@ -24,14 +24,14 @@ def _named(text: str) -> Any:
 Inner = Annotated[Function, Slot("jaxrl.envs.catalogue", natural=_named)]
 
 
-def noisy_rewards(*, env: Inner, deviation: NonNegative = 1.0) -> Environment:
+def noisy_rewards(*, env: Inner, std: NonNegative = 1.0) -> Environment:
     """Adds normal noise to every reward. For scores without it, set `config.eval_env`."""
     inner = opened(env, "noisy_rewards")
 
     def step(key: jax.Array, state: Any, action: jax.Array, params: Any) -> Step:
         key, own = jax.random.split(key)
         moved = inner.step(key, state, action, params)
-        return moved._replace(reward=moved.reward + deviation * jax.random.normal(own))
+        return moved._replace(reward=moved.reward + std * jax.random.normal(own))
 
     return dataclasses.replace(inner, step=step)
 
@@ -47,7 +47,10 @@ def family(*, env: Inner, ranges: Mapping[str, Sequence[float]], shown: bool = T
 
     def under(task: jax.Array, params: Any) -> Any:
         own = dict(zip(ranges, task, strict=True))
-        return {**params, **own} if isinstance(params, Mapping) else params._replace(**own)
+        if isinstance(params, Mapping):
+            return {**params, **own}
+        is_tuple = isinstance(params, tuple)
+        return params._replace(**own) if is_tuple else dataclasses.replace(params, **own)
 
     def observe(observation: Any, task: jax.Array) -> Any:
         return jnp.append(observation, tasks.to_agent(task[None])) if shown else observation
@@ -124,7 +127,8 @@ _NOT_INHERITED = dict.fromkeys(["expert", "tasks", "begin"])
 
 def _tasks(params: Any, ranges: Mapping[str, Sequence[float]]) -> Box:
     known = params if isinstance(params, Mapping) else getattr(params, "_asdict", dict)()
-    known = [name for name, value in known.items() if np.ndim(value) == 0]
+    known = vars(params) if dataclasses.is_dataclass(params) else known
+    known = [name for name, value in known.items() if jnp.isscalar(value)]
     for name, bounds in ranges.items():
         if name not in known:
             raise UserError(f"The environment has no parameter {name!r}. {suggest(name, known)}")

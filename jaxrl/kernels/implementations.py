@@ -34,6 +34,10 @@ def for_tpu() -> bool:
     return device.device_kind.startswith("TPU") if device else jax.default_backend() == "tpu"
 
 
+def for_cpu() -> bool:
+    return jax.default_backend() == "cpu" and not for_tpu()
+
+
 def _has_tpu() -> bool:
     return jax.default_backend() == "tpu"
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl.kernels.implementations import for_tpu
+from jaxrl.kernels.implementations import for_cpu
 from jaxrl.kernels.softmax import Slopes, Sums
 
 # On a CPU a chunk's logits should stay in its cache. A GPU wants few, large matmuls.
@@ -61,9 +61,7 @@ class Chunks:
     def _loop(
         self, visit: Callable[[_Chunk, Any], Any], head: jax.Array, targets: jax.Array, carry: Any
     ) -> Any:
-        room = (
-            _CPU_LOGITS if jax.default_backend() == "cpu" and not for_tpu() else _ACCELERATOR_LOGITS
-        )
+        room = _CPU_LOGITS if for_cpu() else _ACCELERATOR_LOGITS
         size = min(len(head), self.size or max(_THINNEST, room // len(targets) // 128 * 128))
 
         def one(index: jax.Array, carry: Any) -> Any:

@@ -13,15 +13,18 @@ from jaxrl.language import (
     rollouts,
     shaping,
 )
+from jaxrl.language.advantages import returns_of
 from jaxrl.language.batch import Batch
 from jaxrl.language.context import Context
 from jaxrl.language.declarations import batch_reward, needs, role
 from jaxrl.language.frozen import Frozen
+from jaxrl.language.objectives import Average
 from jaxrl.language.preferences import Preferences, RewardModelling
 from jaxrl.language.reinforcement import Reinforcement
 from jaxrl.language.supervised import Supervised
 
 __all__ = [
+    "Average",
     "Batch",
     "Context",
     "Frozen",
@@ -36,6 +39,7 @@ __all__ = [
     "jobs",
     "needs",
     "objectives",
+    "returns_of",
     "rewards",
     "role",
     "rollouts",

@@ -171,7 +171,7 @@ def _as_paid(batch: Batch) -> np.ndarray:
 
 
 def returns_of(batch: Batch) -> np.ndarray:
-    """`[sequence]`."""
+    """`[sequence]`: its `reward` and every `token_reward`, or NaN if it went unscored."""
     return batch.reward + _token_rewards(batch).sum(axis=1)
 
 

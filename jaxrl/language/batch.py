@@ -17,7 +17,10 @@ ON_REQUEST = {
     "old_value": ("policy", "value"),
     "reference_logprob": ("reference", "logprob"),
 }
-_PER_TOKEN = ("advantage", "weight")  # one value for a sequence goes to each of its tokens
+_PER_TOKEN = ("advantage", "weight", "mask")  # one value for a sequence goes to each of its tokens
+_ASKED_FOR_AS = {name: name for name in ON_REQUEST} | dict.fromkeys(
+    ["value", "value_error"], "old_value"
+)
 
 
 class Batch(Mapping[str, Any]):
@@ -32,8 +35,8 @@ class Batch(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._columns:
-            declare = f"Declare it with @jaxrl.language.needs({name!r})."
-            advice = declare if name in ON_REQUEST else suggest(name, self._columns)
+            declare = f"Declare it with @jaxrl.language.needs({_ASKED_FOR_AS.get(name)!r})."
+            advice = declare if name in _ASKED_FOR_AS else suggest(name, self._columns)
             raise _MissingColumnError(f"The batch has no column {name!r}. {advice}")
         return self._columns[name]
 
@@ -55,9 +58,13 @@ class Batch(Mapping[str, Any]):
             k: v if isinstance(v, jax.core.Tracer) else np.asarray(v) for k, v in columns.items()
         }
         for name, array in arrays.items():
+            if hasattr(Batch, name):
+                raise UserError(f"batch.{name} is the batch's own, so no column can be so named.")
             if name in _PER_TOKEN and array.shape in (shape[:1], (shape[0], 1)):
-                array = arrays[name] = array.reshape(-1, 1).repeat(shape[1], axis=1)
-            axes = 1 if name == "prompt" or array.ndim == 1 else 2
+                array = array.reshape(-1, 1).repeat(shape[1], axis=1)
+                arrays[name] = array.astype(bool) & self.mask if name == "mask" else array
+            by_sequence = name == "prompt" or (array.ndim == 1 and name != "token_reward")
+            axes = 1 if by_sequence else 2
             if array.shape[:axes] != shape[:axes]:
                 raise UserError(
                     f"The column {name!r} has the shape {array.shape}, in a batch of {shape[0]} "

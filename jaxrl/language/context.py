@@ -196,7 +196,7 @@ class Context:
                 batch = batch.replace(**{f"reward/{scorer.name}": values.astype(np.float32)})
                 total += weight * values
                 for kind in FAILURES:
-                    ledger.count(f"reward_failures/{kind}", failures[kind])
+                    ledger.count(f"reward_failures/{kind}", failures[kind] * counted)
         if share := self._with.unscored.too_many(np.isnan(total).tolist()):
             raise UserError(
                 f"{share} samples went unscored, since each of {', '.join(self.reward_names)} must "

@@ -15,7 +15,7 @@ __all__ = ["truncated_importance"]
 weighs_for_sampler = role(does=jobs.WEIGHS_FOR_SAMPLER, refuses=jobs.WEIGHS_FOR_SAMPLER)
 
 
-@needs("old_logprob", "sampler_logprob")
+@needs("old_logprob")
 @weighs_for_sampler
 def truncated_importance(
     state: Any,

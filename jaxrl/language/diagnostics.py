@@ -1,9 +1,11 @@
 """What is logged about a batch."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from jaxrl.errors import UserError
 from jaxrl.language.batch import Batch
 from jaxrl.language.turns import COUNTS
 from jaxrl.ops import divergences
@@ -21,6 +23,17 @@ def mean(values: np.ndarray) -> float:
     """Of the values that are not NaN, and NaN if there are none."""
     known = values[~np.isnan(values)]
     return float(known.mean(dtype=np.float64)) if known.size else np.nan
+
+
+def joined(*groups: Mapping[str, float]) -> dict[str, float]:
+    every: dict[str, float] = {}
+    for own in groups:
+        if taken := every.keys() & own.keys():
+            raise UserError(
+                f"Two things are logged as train/{min(taken)}. Rename your term or logged value."
+            )
+        every |= own
+    return every
 
 
 def of_rewards(batch: Batch) -> dict[str, float]:
@@ -43,7 +56,7 @@ def of_samples(batch: Batch) -> dict[str, float]:
         | of_turns(batch)
         | {
             "length": mean(batch.length),
-            "truncated": mean(~batch.stopped),
+            "stopped": mean(batch.stopped),
             "equal_reward_groups": mean(~in_varied_group(batch.reward, batch.group)[batch.firsts]),
         }
     )

@@ -27,7 +27,8 @@ class Encoder:
     def prompt(self, problem: Problem) -> list[int]:
         self._refuse_huge(problem.prompt, problem, "prompt", "max_prompt_tokens")
         try:
-            ids = self.model.tokenizer.encode_prompt(problem.prompt, calls.describe(problem.tools))
+            tools = calls.describe(problem.tools)
+            ids = self.model.tokenizer.encode_prompt(problem.prompt, tools=tools)
         except UserError as error:
             raise UserError(f"{problem.source or 'A problem'}: {error}") from error
         return self._checked(ids, problem, "prompt", "max_prompt_tokens")

@@ -201,10 +201,11 @@ class LanguageExperiment(Setting):
         self._skipped.append(metrics["skipped_updates"] == 1)
         if metrics["skipped_updates"]:
             logger.warning("Step %d skipped an update: its loss or gradient was not finite.", step)
-        metrics = self._task.metrics(ledger.task_state) | ledger.logged | dict(metrics)
+        own = self._task.metrics(ledger.task_state), ledger.logged, {"tokens": ledger.tokens}
+        metrics = diagnostics.joined(*own, metrics)
+        metrics["skipped_updates"] = int(hosts.fetch(trainable.skipped)[0])
         logged: Metrics = {f"train/{name}": value for name, value in metrics.items()}
         logged |= {f"time/{phase}": seconds for phase, seconds in ledger.seconds.items()}
-        logged["train/tokens"] = ledger.tokens
         logged["time/tokens_per_second"] = ledger.tokens / sum(ledger.seconds.values())
         records = state.records | {"step": step, "task": ledger.task_state}
         return State(state.arrays | {"policy": trainable}, records), logged

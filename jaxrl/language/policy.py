@@ -110,7 +110,7 @@ class Policy:
 
     def _each(self, fn: Any, weights: Weights, batch: Batch, *more: Any) -> tuple[Layout, Any]:
         layout = self.layout(batch)
-        columns = layout.gather(Batch({name: batch[name] for name in _SCORED}))
+        columns = layout.gather(Batch({name: batch[name] for name in SCORED}))
         micros = (micro_batch_of(columns, *own) for own in enumerate(layout.widths))
         return layout, hosts.fetch([fn(self, weights, micro, *more) for micro in micros])
 
@@ -138,7 +138,7 @@ class Policy:
         return hidden[:, :width], jnp.concatenate([first, rest], axis=2)
 
 
-_SCORED = ("prompt", "prompt_length", "tokens", "length", "mask", "group")
+SCORED = ("prompt", "prompt_length", "tokens", "length", "mask", "group")
 
 
 def as_stats(outputs: dict[str, Any]) -> kernels.TokenStats:

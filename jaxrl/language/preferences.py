@@ -12,8 +12,8 @@ import numpy as np
 from jaxrl.errors import UserError
 from jaxrl.language import declarations, jobs, objectives
 from jaxrl.language.batch import Batch
-from jaxrl.language.policy import Policy, Weights
-from jaxrl.language.setting import Objective
+from jaxrl.language.policy import SCORED, Policy, Weights
+from jaxrl.language.setting import Objective, as_default
 from jaxrl.language.supervised import Supervised
 from jaxrl.models import sources, value_heads
 from jaxrl.models.adapters import Params
@@ -27,7 +27,7 @@ from jaxrl.tasks.problems import Problem, Task
 class Preferences(Supervised):
     """Each step learns from the pairs of `prompts` problems. A pair is a group of two."""
 
-    objective: Objective = objectives.dpo  # type: ignore[assignment]
+    objective: Objective = as_default(objectives.dpo)
     pairs: pairs_module.Pairing | None = None
 
     def _batch(self, problems: Sequence[Problem]) -> Batch:
@@ -51,8 +51,7 @@ class Preferences(Supervised):
         return {name: value for name, value in terms.items() if name != "loss"}
 
     def _with_learner_columns(self, batch: Batch) -> Batch:
-        kept = ("prompt", "prompt_length", "tokens", "length", "mask", "group")
-        pairs = Batch({name: batch[name] for name in kept})
+        pairs = Batch({name: batch[name] for name in SCORED})
         blank = np.zeros(batch.mask.shape, np.float32)
         return super()._with_learner_columns(pairs.replace(reward=blank[:, 0]))
 
@@ -69,7 +68,7 @@ class Preferences(Supervised):
 class RewardModelling(Preferences):
     """Gives `model` a head that scores a whole reply. The export serves as a `reward_model`."""
 
-    objective: Objective = objectives.bradley_terry  # type: ignore[assignment]
+    objective: Objective = as_default(objectives.bradley_terry)
 
     exports_scorer: ClassVar[bool] = True
 

@@ -31,12 +31,13 @@ from jaxrl.language.keeping import Keeper, Recent
 from jaxrl.language.learner import Update
 from jaxrl.language.ledger import Equipment
 from jaxrl.language.policy import Policy
-from jaxrl.language.setting import Objective
+from jaxrl.language.setting import Objective, as_default
 from jaxrl.models import value_heads
 from jaxrl.run.experiment import Metrics, State
-from jaxrl.run.parts import Count, Natural, Part, Positive, Range, Slot, unique_names
+from jaxrl.run.parts import Count, Fraction, Natural, Part, Positive, Range, Slot, unique_names
 from jaxrl.tasks import curricula
 from jaxrl.tasks.problems import Task
+from jaxrl.tasks.rewards import correct
 from jaxrl.tasks.scoring import Scorer
 
 logger = logging.getLogger(__name__)
@@ -49,29 +50,25 @@ Correction = Annotated[Part, Slot(corrections.__name__, inputs=_TRANSFORM)]
 LogitTransform = Annotated[Part, Slot(inputs=("logits", "position", "step"))]
 
 
-def _default(fn: Any) -> Any:
-    """A function, which checking a config turns into the part or list that the field holds."""
-    return fn
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Reinforcement(LanguageExperiment):
     """Each step samples `group_size` completions of `prompts` problems, and learns from them."""
 
-    reward: Sequence[rewards.Reward] = _default(rewards.correct)
+    reward: Sequence[rewards.Reward] = as_default(correct)
     reward_weights: Sequence[float] | None = None
     curriculum: Sequence[curricula.Curriculum] = ()
-    rollout: Rollout = _default(rollouts.groups)
+    rollout: Rollout = as_default(rollouts.groups)
     shaping: Sequence[Shaping] = ()
-    advantage: Sequence[Advantage] = _default(advantages.group_relative)
+    advantage: Sequence[Advantage] = as_default(advantages.group_relative)
     correction: Sequence[Correction] = ()
-    objective: Objective = _default(objectives.clipped)
+    objective: Objective = as_default(objectives.clipped)
     penalty: Sequence[Objective] = ()
     value: value_heads.Value = value_heads.squared_error
     group_size: Count = 8
     minibatches: Count = 1
     epochs: Count = 1
     staleness: Natural = 0
+    sampler_share: Fraction = 0.0
     temperature: Positive = 1.0
     top_k: Count | None = None
     top_p: Annotated[float, Range(above=0, at_most=1)] | None = None
@@ -98,10 +95,11 @@ class Reinforcement(LanguageExperiment):
         self._check_roles()
         biased = {"top_k": self.top_k, "top_p": (self.top_p or 1) < 1}
         for name, is_set in (biased | {"logit_transform": self.logit_transform}).items():
-            if is_set and "sampler_logprob" not in self._needs:
+            if is_set and not self._is_corrected:
                 raise UserError(
                     f"config.{name} makes samples off-policy, so training needs a correction: "
-                    "add --config.correction=truncated_importance."
+                    "add --config.correction=truncated_importance. If your objective corrects for "
+                    "it, declare @role(does=jobs.WEIGHS_FOR_SAMPLER)."
                 )
 
     def _check_roles(self) -> None:
@@ -129,7 +127,7 @@ class Reinforcement(LanguageExperiment):
 
     def check(self, steps: int) -> None:
         super().check(steps)
-        if self.staleness and "sampler_logprob" not in self._needs:
+        if self.staleness and not self._is_corrected:
             logger.warning(
                 "config.staleness makes samples off-policy, and nothing corrects for that. "
                 "Try --config.correction=truncated_importance."
@@ -159,7 +157,7 @@ class Reinforcement(LanguageExperiment):
         batch = self._with_columns(batch, self._scored_beforehand, context)
         for name, transform in self._transforms.items():
             batch = run(name, transform, batch)
-        minibatches = list(self._minibatches(batch, context))
+        minibatches = list(self._minibatches(_without_stray_nans(batch), context))
         if not self._handover.is_apart:  # the update consumes the only copy of the weights
             fill_queue()
         with ledger.timing("update"):
@@ -169,10 +167,22 @@ class Reinforcement(LanguageExperiment):
         with ledger.timing("update"):
             updates = [wait() for wait in waits]
         batch, metrics = _summary(updates, batch, context.step)
-        metrics |= diagnostics.of_samples(Batch.concatenate(ledger.rewarded or [batch]))
+        sampled = diagnostics.of_samples(Batch.concatenate(ledger.rewarded or [batch]))
+        metrics = diagnostics.joined(metrics, sampled)
         state = state._replace(records=state.records | {"parts": kept, "queue": queue})
         state, logged = self._finish(state, updates[-1].trainable, ledger, metrics)
         return self._with_records(state, logged, batch)
+
+    @property
+    def _is_corrected(self) -> bool:
+        parts = declarations.within(self._parts)
+        return bool(self.correction) or any(
+            declarations.does(one, jobs.WEIGHS_FOR_SAMPLER) for one in parts
+        )
+
+    @property
+    def _sampler_share(self) -> float:
+        return self.sampler_share
 
     @property
     def _scored_beforehand(self) -> set[str]:
@@ -294,9 +304,16 @@ class Reinforcement(LanguageExperiment):
         )
 
 
+def _without_stray_nans(batch: Batch) -> Batch:
+    """An unscored sample's NaN carries no loss, but would still spoil the gradient."""
+    columns = {name: batch[name] for name in ("advantage", "weight") if name in batch}
+    stray = {name: np.isnan(column) & ~batch.mask for name, column in columns.items()}
+    return batch.replace(**{name: np.where(stray[name], 0, own) for name, own in columns.items()})
+
+
 def _summary(updates: Sequence[Update], batch: Batch, step: int) -> tuple[Batch, dict[str, float]]:
     """The batch with the learner's view of it, and the means over a step's updates."""
     if "old_logprob" not in batch:
         batch = batch.replace(old_logprob=updates[0].logprob, old_entropy=updates[0].entropy)
     metrics = {k: float(np.mean([one.metrics[k] for one in updates])) for k in updates[0].metrics}
-    return batch, metrics | diagnostics.of_tokens(batch, step)
+    return batch, diagnostics.joined(metrics, diagnostics.of_tokens(batch, step))

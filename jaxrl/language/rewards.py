@@ -16,9 +16,10 @@ from jaxrl.run.parts import Part, Slot
 from jaxrl.tasks.problems import Problem, as_text
 from jaxrl.tasks.rewards import check_answer, correct, format, length
 
-__all__ = ["check_answer", "correct", "format", "judge", "length", "reward_model"]
+__all__ = ["judge", "reward_model"]
 
-Reward = Annotated[Part, Slot(__name__, fed=True)]
+_OF_TASKS = (fn.__name__ for fn in (check_answer, correct, format, length))
+Reward = Annotated[Part, Slot(__name__, only=(*_OF_TASKS, *__all__), fed=True)]
 _QUESTION = (
     "Question:\n{prompt}\n\nResponse:\n{completion}\n\nIs the response correct? Answer Yes or No."
 )

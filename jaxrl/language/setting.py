@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import jax
 
@@ -32,7 +32,7 @@ from jaxrl.models.placement import Placement
 from jaxrl.run import meshes
 from jaxrl.run.descent import Descent, Optimizer
 from jaxrl.run.experiment import Experiment
-from jaxrl.run.parts import Count, Fraction, Natural, NonNegative, Part, Positive, Range, Slot
+from jaxrl.run.parts import Count, Natural, NonNegative, Part, Positive, Range, Slot
 from jaxrl.tasks import rewards
 from jaxrl.tasks.catalogue import TaskPart
 from jaxrl.tasks.problems import Problem, Task
@@ -43,6 +43,11 @@ from jaxrl.tasks.workers import Workers
 Objective = Annotated[Part, Slot(objectives.__name__, inputs=("batch",))]
 Seconds = Annotated[float, Range(above=0, at_most=1e6)]
 Adapter = Annotated[Part, Slot(adapters.__name__)]
+
+
+def as_default(fn: Any) -> Any:
+    """A function, which checking a config turns into the part or list that the field holds."""
+    return fn
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,7 +63,6 @@ class Setting(Experiment):
     remat: bool = False
     mesh: meshes.MeshPart = meshes.mesh
     sample_mesh: meshes.MeshPart = meshes.mesh
-    sampler_share: Fraction = 0.0
     kernels: Impl = "auto"
     prompts: Count = 8
     micro_batch: Count | None = 8
@@ -104,6 +108,10 @@ class Setting(Experiment):
         return 1
 
     @property
+    def _sampler_share(self) -> float:
+        return 0.0
+
+    @property
     def _sampled(self) -> dict[str, tuple[int, int]]:
         """The prompts and the group size of each use of the sampler."""
         return {"evaluate": (self.eval_problems, self.eval_samples)} if self.eval_problems else {}
@@ -144,7 +152,7 @@ class Setting(Experiment):
             self._sequences,
             self.devices,
             *wishes,
-            self.sampler_share,
+            self._sampler_share,
             others,
         )
 

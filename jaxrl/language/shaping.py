@@ -38,14 +38,14 @@ def overlong(
     context: Context,
     *,
     buffer: Count | None = None,
-    penalty: Coefficient = 1.0,
+    coefficient: Coefficient = 1.0,
 ) -> tuple[Any, Batch]:
-    """A cost that rises to `penalty` over the budget's last `buffer` tokens, or last fifth."""
+    """A cost that rises to `coefficient` over the budget's last `buffer` tokens, or fifth."""
     budget = context.max_new_tokens
     buffer = buffer or max(budget // 5, 1)
     if buffer > budget:
         raise UserError(f"overlong's buffer ({buffer}) exceeds config.max_new_tokens ({budget}).")
-    cost = penalty * np.clip((batch.length - (budget - buffer)) / buffer, 0, 1)
+    cost = coefficient * np.clip((batch.length - (budget - buffer)) / buffer, 0, 1)
     context.log("overlong_penalty", cost.mean())
     return state, batch.replace(reward=batch.reward - cost)
 

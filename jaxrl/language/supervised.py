@@ -10,7 +10,7 @@ import numpy as np
 from jaxrl.language import diagnostics, objectives
 from jaxrl.language.batch import Batch
 from jaxrl.language.experiment import LanguageExperiment
-from jaxrl.language.setting import Objective
+from jaxrl.language.setting import Objective, as_default
 from jaxrl.run.experiment import Metrics, State
 from jaxrl.run.parts import Part
 from jaxrl.tasks.problems import Problem
@@ -20,7 +20,7 @@ from jaxrl.tasks.problems import Problem
 class Supervised(LanguageExperiment):
     """Each step imitates the demonstrations of `prompts` problems. Prompts carry no loss."""
 
-    objective: Objective = objectives.likelihood  # type: ignore[assignment]
+    objective: Objective = as_default(objectives.likelihood)
 
     progress: ClassVar[Mapping[str, str]] = {
         "loss": "train/loss",

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxrl.errors import UserError, suggest
+from jaxrl.kernels.implementations import for_cpu
 from jaxrl.models import dense
 from jaxrl.run.parts import Count, Positive
 
@@ -23,13 +24,12 @@ class Linear(nn.Module):
 
     features: int
     use_bias: bool = False
-    small: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         shape = (x.shape[-1], self.features)
         kernel = self.param("kernel", nn.initializers.normal(shape[0] ** -0.5), shape)
-        y = dense.product(x, kernel) if self.small else x @ kernel
+        y = dense.product(x, kernel) if for_cpu() else x @ kernel
         if self.has_variable("lora", "down"):
             y += x @ self.get_variable("lora", "down") @ self.get_variable("lora", "up")
         if self.use_bias:

@@ -1,4 +1,4 @@
-"""Flax's dense layer, with a gradient that suits small batches on a CPU."""
+"""Products with weights, arranged as XLA runs them fastest on a CPU."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ def dense(features: int, **options: Any) -> nn.Module:
 
 
 def product(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """`x @ kernel`, with any leading axes."""
+    """`x @ kernel`, with any leading axes. The usual gradient first transposes a large array."""
     return _times(jax.lax.collapse(x, 0, -1), kernel).reshape(*x.shape[:-1], kernel.shape[1])
 
 

@@ -83,7 +83,7 @@ class Tokenizer:
         """The text of `ids`, without special tokens."""
         return self.backend.decode(list(ids), skip_special_tokens=True)
 
-    def encode_prompt(self, prompt: str | Messages, tools: Schemas = ()) -> list[int]:
+    def encode_prompt(self, prompt: str | Messages, *, tools: Schemas = ()) -> list[int]:
         """Ids of a task's prompt, as training sees it, with the JSON schemas of any `tools`."""
         offered = {"tools": list(tools)} if tools and self._knows_tools else {}
         if tools and not offered:

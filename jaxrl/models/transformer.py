@@ -1,7 +1,6 @@
 """The decoder-only transformer of the Llama and Qwen families."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import chex
@@ -18,7 +17,7 @@ from jaxrl.models.adapters import Linear, Params
 class Transformer:
     """A `Network`. Each parameter under `layers` is stacked along a leading layer axis.
 
-    `small` unrolls the layers and uses `dense`'s gradient, which halves a tiny one's time on a CPU.
+    `small` unrolls the layers, which is quicker for a tiny one.
     """
 
     vocab_size: int
@@ -145,13 +144,13 @@ class _Layer(nn.Module):
         rotation: tuple[jax.Array, jax.Array],
         attend: attention.Attend,
     ) -> tuple[jax.Array, Any]:
-        net, linear = self.net, functools.partial(Linear, small=self.net.small)
+        net = self.net
 
         def norm(name: str, x: jax.Array) -> jax.Array:
             return nn.RMSNorm(net.norm_epsilon, name=name)(x)
 
         def project(name: str, heads: int, x: jax.Array) -> jax.Array:
-            y = linear(heads * net.head_dim, net.qkv_bias, name=name)(x)
+            y = Linear(heads * net.head_dim, net.qkv_bias, name=name)(x)
             return y.reshape(*x.shape[:2], heads, net.head_dim)
 
         h = norm("input_layernorm", x)
@@ -161,9 +160,9 @@ class _Layer(nn.Module):
         if net.qk_norm:
             q, k = norm("q_norm", q), norm("k_norm", k)
         mixed, cache = attend(cache, index, rope.rotate(q, *rotation), rope.rotate(k, *rotation), v)
-        x += linear(net.width, net.output_bias, name="o_proj")(mixed.reshape(*x.shape[:2], -1))
+        x += Linear(net.width, net.output_bias, name="o_proj")(mixed.reshape(*x.shape[:2], -1))
 
         h = norm("post_attention_layernorm", x)
-        gate = linear(net.mlp_width, net.mlp_bias, name="gate_proj")(h)
-        up = linear(net.mlp_width, net.mlp_bias, name="up_proj")(h)
-        return x + linear(net.width, net.mlp_bias, name="down_proj")(nn.silu(gate) * up), cache
+        gate = Linear(net.mlp_width, net.mlp_bias, name="gate_proj")(h)
+        up = Linear(net.mlp_width, net.mlp_bias, name="up_proj")(h)
+        return x + Linear(net.width, net.mlp_bias, name="down_proj")(nn.silu(gate) * up), cache

@@ -1,14 +1,14 @@
 """AIPO, from LlamaRL, arXiv 2505.24034."""
 
-from jaxrl.language import Batch, corrections, needs, objectives
+from jaxrl.language import Batch, corrections, jobs, objectives, role
 from jaxrl.ops import aggregations
 from jaxrl.run.parts import Coefficient
 
 __all__ = ["one_sided"]
 
 
-@needs("sampler_logprob")
 @corrections.weighs_for_sampler
+@role(does=jobs.FOLLOWS_ADVANTAGE)
 def one_sided(
     batch: Batch,
     *,

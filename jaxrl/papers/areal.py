@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.language import Batch, Context, corrections, needs, objectives
+from jaxrl.language import Batch, Context, corrections, jobs, needs, objectives, role
 from jaxrl.ops import aggregations
 from jaxrl.run.parts import Coefficient, Positive
 
 __all__ = ["around_sampler", "decoupled"]
 
 
-@needs("old_logprob", "sampler_logprob")
+@needs("old_logprob")
 @corrections.weighs_for_sampler
 def decoupled(state: Any, batch: Batch, context: Context, *, cap: Positive = 5.0) -> Any:
     """A correction, by the learner's probability over the sampler's. Past `cap`, a token has none.
@@ -25,8 +25,8 @@ def decoupled(state: Any, batch: Batch, context: Context, *, cap: Positive = 5.0
     return state, batch.replace(weight=batch.get("weight", 1.0) * weight)
 
 
-@needs("sampler_logprob")
 @corrections.weighs_for_sampler
+@role(does=jobs.FOLLOWS_ADVANTAGE)
 def around_sampler(
     batch: Batch,
     *,

@@ -43,12 +43,13 @@ class Claim:
         if (self.higher is None) == (self.margin is None):
             raise UserError("A claim needs either `higher`, which names an arm, or a `margin`.")
         if self.derive is None:
-            self.subject(list(self.arms))
+            subject(self, list(self.arms))
 
-    def subject(self, names: Sequence[str]) -> str:
-        """The one of `names` that the others are judged against."""
-        if len(names) < 2 or self.higher not in (None, *names):
-            raise UserError(
-                f"A claim needs two arms or more, with `higher` among them. It has {list(names)}."
-            )
-        return self.higher or names[0]
+
+def subject(claim: Claim, names: Sequence[str]) -> str:
+    """The one of `names` that the others are judged against."""
+    if len(names) < 2 or claim.higher not in (None, *names):
+        raise UserError(
+            f"A claim needs two arms or more, with `higher` among them. It has {list(names)}."
+        )
+    return claim.higher or names[0]

@@ -5,17 +5,19 @@ from typing import Any
 import numpy as np
 
 from jaxrl.errors import UserError
-from jaxrl.language import Batch, Context
+from jaxrl.language import Batch, Context, jobs, role
 from jaxrl.language.batch import bucket, new_batch
 
 __all__ = ["information_gain"]
 
 
+@role(does=[jobs.SHAPES_REWARD, jobs.PAYS_TOKENS])
 def information_gain(state: Any, batch: Batch, context: Context, *, lead: str = "") -> Any:
     """Shaping, for `turn_relative`. The last turn earns only the outcome.
 
     The column `answer` is scored as if each turn began with it, after any `lead`, such as
-    `<answer>`. The sampler never sees it.
+    `<answer>`. The sampler never sees it. Each turn reruns all before it, so the cost grows as the
+    square of their number.
     """
     own, edges = batch.turn >= 0, np.diff(batch.turn, prepend=-1, append=-1) != 0
     (rows, starts), ends = np.nonzero(own & edges[:, :-1]), np.nonzero(own & edges[:, 1:])[1]

@@ -22,7 +22,12 @@ def mirror_descent(batch: Batch, *, tau: Coefficient = 0.1) -> objectives.Terms:
 @needs(group_size=2)
 @role(does=jobs.SHAPES_REWARD, refuses=jobs.HIDES_SUCCESS)
 def brevity(
-    state: Any, batch: Batch, context: Context, *, weight: Coefficient = 0.5, warmup: Natural = 0
+    state: Any,
+    batch: Batch,
+    context: Context,
+    *,
+    coefficient: Coefficient = 0.5,
+    warmup: Natural = 0,
 ) -> tuple[Any, Batch]:
     """After `warmup` steps, pays from 0.5 for a group's shortest to -0.5 for its longest.
 
@@ -33,7 +38,7 @@ def brevity(
     spread = np.where(together, length, 0).max(axis=1) - shortest
     bonus = np.where(spread > 0, 0.5 - (length - shortest) / np.maximum(spread, 1), 0)
     bonus = np.where(context.succeeded(batch), bonus, np.minimum(bonus, 0))
-    bonus *= weight * (context.step >= warmup)
+    bonus *= coefficient * (context.step >= warmup)
     context.log("brevity", np.abs(bonus).mean())
     return state, batch.replace(reward=batch.reward + bonus)
 

@@ -2,15 +2,15 @@
 
 import jax.numpy as jnp
 
-from jaxrl.language import Batch, corrections, needs, objectives
+from jaxrl.language import Batch, corrections, jobs, objectives, role
 from jaxrl.ops import aggregations, surrogates
 from jaxrl.run.parts import Coefficient
 
 __all__ = ["objective"]
 
 
-@needs("sampler_logprob")
 @corrections.weighs_for_sampler
+@role(does=jobs.FOLLOWS_ADVANTAGE)
 def objective(
     batch: Batch,
     *,

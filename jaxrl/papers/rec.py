@@ -17,7 +17,6 @@ from jaxrl.run.parts import Coefficient, Positive
 __all__ = ["asymre", "masked", "opmd", "red_drop", "red_weight"]
 
 
-@needs("sampler_logprob")
 @corrections.weighs_for_sampler
 def masked(
     batch: Batch,
@@ -44,7 +43,6 @@ def masked(
     return objectives.policy_terms(loss, ~kept, batch, aggregation)
 
 
-@needs("sampler_logprob")
 def opmd(batch: Batch, *, tau: Coefficient = 0.1) -> objectives.Terms:
     """A penalty on the square of each token's log-ratio."""
     squares = (batch.logprob - batch.sampler_logprob) ** 2

@@ -22,7 +22,7 @@ from jaxrl.run.parts import Coefficient, Count, Fraction, value_at
 
 __all__ = ["curious"]
 
-_PPO = functools.partial(agents.ppo, bonus=targets.stream)
+_PPO = functools.partial(agents.ppo, bonus=targets.separate)
 _TORSO = functools.partial(torsos.mlp, activation="relu")
 _ADAM = functools.partial(optax.adam, learning_rate=1e-4)
 

@@ -17,6 +17,7 @@ _QUESTION = (
 )
 
 
+@role(does=jobs.FOLLOWS_ADVANTAGE)
 def pre_clipped(
     batch: Batch,
     *,

@@ -96,9 +96,9 @@ class Run:
                 experiment.film(state, keys(seed).evaluate, Path(video).expanduser().resolve())
             return {"step": step} | numbers(experiment.evaluate(state, keys(seed).evaluate))
 
-    def export(self, folder: str | os.PathLike[str], *, step: int | None = None) -> Path:
+    def export(self, out: str | os.PathLike[str], *, step: int | None = None) -> Path:
         """Writes the trained model to a new or empty folder, for use elsewhere."""
-        target = files.locate(folder)
+        target = files.locate(out)
         if hosts.lead(lambda: target.exists() and (not target.is_dir() or any(target.iterdir()))):
             raise UserError(f"{target} already exists. Export to a new or empty folder.")
         with self._restored(step, {}) as (experiment, state, _, _):

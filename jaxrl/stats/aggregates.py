@@ -67,7 +67,7 @@ def performance_profile(scores: Scores, thresholds: ArrayLike) -> np.ndarray:
 def bootstrap(
     statistic: Callable[..., Any],
     *scores: Scores,
-    confidence: float = 0.95,
+    alpha: float = 0.05,
     replicates: int = 50_000,
     seed: int = 0,
 ) -> Interval:
@@ -85,7 +85,7 @@ def bootstrap(
             Resampled(rng.choice(task, (count, len(task))) for task in tasks) for tasks in methods
         )
         values.append(statistic(*drawn))
-    tail = (1 - confidence) / 2
+    tail = alpha / 2
     return Interval(
         statistic(*scores), *np.quantile(np.concatenate(values), [tail, 1 - tail], axis=0)
     )

@@ -109,14 +109,14 @@ def arms(
     return found
 
 
-def seeded(arms: Sequence[Point], seeds: int) -> list[Point]:
+def seeded(arms: Sequence[Point], seeds: int, flag: str = "--seeds") -> list[Point]:
     """Seeds count up from each arm's own. With `config.seeds`, a run holds that many of them."""
     found = []
     for arm in arms:
         config = check(arm.load())
         if seeds < 1 or seeds % config.seeds:
             raise UserError(
-                f"--seeds must be a multiple of config.seeds ({config.seeds}), not {seeds}."
+                f"{flag} must be a multiple of config.seeds ({config.seeds}), not {seeds}."
             )
         for seed in range(config.settings.seed, config.settings.seed + seeds, config.seeds):
             found.append(

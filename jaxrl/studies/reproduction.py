@@ -12,15 +12,17 @@ import numpy as np
 
 from jaxrl import configs
 from jaxrl.analysis import compare
-from jaxrl.analysis.comparison import Comparison, number, plain, span
+from jaxrl.analysis.comparison import Comparison
+from jaxrl.analysis.formatting import number, plain, span
 from jaxrl.errors import UserError
+from jaxrl.papers import claims
 from jaxrl.papers.claims import Claim, Samples
 from jaxrl.run import files
 from jaxrl.run.results import Run
 from jaxrl.stats import verdicts
 from jaxrl.studies import points, sweeps
 
-_HARDLY = 0.01  # of the steps or studies
+_HARDLY = 0.01  # of the logged lines or studies
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,7 +109,7 @@ def reproduce(
 def judge(claim: Claim, scores: Samples) -> tuple[str, dict[str, verdicts.Interval]]:
     """It must hold against every other arm. To fail against any one, it must do so clearly."""
     samples = _samples(claim, scores)[0]
-    subject = claim.subject(list(samples))
+    subject = claims.subject(claim, list(samples))
     others = {f"{subject} minus {name}": own for name, own in samples.items() if name != subject}
 
     def each(alpha: float) -> list[verdicts.Verdict]:

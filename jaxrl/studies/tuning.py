@@ -12,7 +12,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxrl.analysis.arms import SEARCH, TUNING
-from jaxrl.analysis.comparison import Comparison, number
+from jaxrl.analysis.comparison import Comparison, sign_of
+from jaxrl.analysis.formatting import number
 from jaxrl.errors import UserError, import_extra
 from jaxrl.run import files, saved_config
 from jaxrl.studies import points, sweeps
@@ -71,7 +72,7 @@ def tune(
       tuning_seeds: of each trial.
       seeds: the test seeds, of the winner and of the config as it was.
       metric: by default, held-out success or return.
-      lower_is_better: by default, true of a metric named as a loss.
+      lower_is_better: by default, true of a metric named as a loss or an error.
     """
     optuna = import_extra("optuna", extra="optuna")
     if not search or {"seed", "seeds"} & set(search) or min(trials, tuning_seeds, seeds) < 1:
@@ -79,6 +80,8 @@ def tune(
             "A search needs a key other than the seed, a trial, and seeds of both kinds."
         )
     base, folder = Point(config, {}), sweeps.claim(workdir)
+    points.seeded([base], seeds)  # which would otherwise be refused only after the search
+    points.seeded([base], tuning_seeds, "--tuning-seeds")
     space = {key: _distribution(optuna, base, key, wish) for key, wish in search.items()}
     first = {"seed": str((base.checked().settings.seed + _TUNING_SEED) % 2**32)}
     record = folder / "trials.json"
@@ -114,8 +117,7 @@ def tune(
             scores: dict[str, list[float]] = {}
             if any(result.runs.values()):
                 metric, scores = sweeps.final_scores(result, metric)
-                lower = metric.endswith("loss") if lower_is_better is None else lower_is_better
-                sign = -1 if lower else 1
+                sign = sign_of(metric, lower_is_better)
             for trial, one in zip(past[start:end], batch, strict=True):
                 own = scores.get(one.arm, [])
                 trial["score"] = float(np.mean(own)) if len(own) == tuning_seeds else None

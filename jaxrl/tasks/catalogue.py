@@ -11,7 +11,6 @@ from jaxrl.run.parts import Count, NonNegative, Part, Slot, part
 from jaxrl.tasks import tools as tools_module
 from jaxrl.tasks.formulas import satisfiability
 from jaxrl.tasks.games import guessing
-from jaxrl.tasks.graphs import paths
 from jaxrl.tasks.interaction import WithTools
 from jaxrl.tasks.maps import routes
 from jaxrl.tasks.mixtures import Mixture
@@ -26,7 +25,6 @@ __all__ = [
     "gsm8k",
     "guessing",
     "mixture",
-    "paths",
     "reasoning_gym",
     "routes",
     "satisfiability",

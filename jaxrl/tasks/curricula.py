@@ -22,9 +22,9 @@ Curriculum = Annotated[Part, Slot(__name__, inputs=("task",))]
 _MAX_DRAWS = 100  # for one problem, after which the last is taken: all may have been mastered
 
 
-def retiring(task: Task, *, rate: Fraction = 0.9) -> Task:
-    """Stops proposing a problem once its share of successes reaches `rate`, as ScaleRL does."""
-    return _Filtered(task, lambda own: float(own < rate))
+def retiring(task: Task, *, threshold: Fraction = 0.9) -> Task:
+    """Stops proposing a problem once its share of successes reaches `threshold`, as in ScaleRL."""
+    return _Filtered(task, lambda own: float(own < threshold))
 
 
 def prioritised(task: Task) -> Task:
@@ -111,7 +111,7 @@ class _Ladder(Wrapped):
         return list(self.inner.tasks.values())[-1].held_out(count)
 
     def metrics(self, state: Any) -> dict[str, float]:
-        return {"rung": state["rung"]}
+        return self.inner.metrics(state["inner"]) | {"rung": state["rung"]}
 
     def _name(self, state: Any) -> str:
         return list(self.inner.tasks)[state["rung"]]

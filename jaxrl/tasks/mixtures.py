@@ -51,9 +51,17 @@ class Mixture(Task):
         count, states = state[0], dict(state[1])
         for name, task in self.tasks.items():
             if own := [index for index, problem in enumerate(problems) if problem.task == name]:
-                heard = [problems[i] for i in own], [rewards[i] for i in own]
-                states[name] = task.observe(states.get(name), *heard)
+                # As it proposed them, so that it knows their keys.
+                heard = [dataclasses.replace(problems[i], task="") for i in own]
+                states[name] = task.observe(states.get(name), heard, [rewards[i] for i in own])
         return count, states
+
+    def metrics(self, state: Any) -> dict[str, float]:
+        return {
+            f"{key}/{name}": value
+            for name, own in state[1].items()
+            for key, value in self.tasks[name].metrics(own).items()
+        }
 
     def held_out(self, count: int) -> list[Problem]:
         shares = zip(self.tasks.items(), self._weights, strict=True)

@@ -179,7 +179,7 @@ def test_pictures_and_continuous_actions_train_and_reach_the_report(tmp_path):
 @pytest.mark.parametrize("scale", [1.0, 1000.0])
 def test_it_learns_to_remember_at_any_scale_of_reward(scale):
     config = jaxrl.load_config("control/dreamer")
-    config.agent.update(horizon=5, model={"length": 8})
+    config.agent.update(horizon=5, model={"window": 8})
     rescaled = part(jaxrl.control.normalisers.rescaled_rewards, scale=scale)
     config.update(env=toy_envs.recall, normalise=[rescaled], warmup=100, eval_episodes=0)
     assert toy_envs.trained(config, 3000)[2]["train/return"] > 0.9

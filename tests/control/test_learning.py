@@ -8,7 +8,8 @@ import toy_envs
 from toy_envs import HIGH, LOW
 
 from jaxrl import envs, part
-from jaxrl.control import replay, targets
+from jaxrl.control import targets
+from jaxrl.data import replay
 from jaxrl.models import torsos, value_heads
 
 

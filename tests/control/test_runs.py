@@ -21,7 +21,7 @@ from PIL import Image
 
 import jaxrl
 from jaxrl import UserError, part
-from jaxrl.control import replay
+from jaxrl.data import replay
 from jaxrl.envs import catalogue
 from jaxrl.run.config import check
 from jaxrl.run.experiment import keys
@@ -232,7 +232,7 @@ def test_a_reward_that_is_not_finite_costs_some_updates_and_nothing_else(
 
     config = toy_envs.config(name, spiteful, normalise="rewards", steps=2048, log_every=512)
     if name == "dqn":
-        config.update(replay=part(jaxrl.control.replay.prioritised, capacity=500), batch_size=16)
+        config.update(replay=part(replay.prioritised, capacity=500), batch_size=16)
     else:
         config.agent.update(epochs=1, minibatches=2)
     run = jaxrl.train(config, tmp_path)  # which saves nothing that is not finite

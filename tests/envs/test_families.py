@@ -1,5 +1,6 @@
 """The pinpad, bandits, and environments made from others."""
 
+import dataclasses
 import itertools
 
 import jax
@@ -76,7 +77,7 @@ def test_a_bandit_that_recurs_pays_alike_twice(redraw, agreement):
 
 
 def test_noise_changes_only_rewards():
-    env = envs.noisy_rewards(env=envs.cartpole, deviation=3.0)
+    env = envs.noisy_rewards(env=envs.cartpole, std=3.0)
     noisy, plain = (played(one, lambda k, s: 0, 30)[2] for one in (env, envs.cartpole()))
     np.testing.assert_array_equal(noisy.next_observation, plain.next_observation)
     np.testing.assert_allclose([noisy.reward.mean(), noisy.reward.std()], [1, 3], atol=0.2)
@@ -110,3 +111,23 @@ def test_each_member_of_a_family_is_the_environment_with_those_options():
 def test_a_slip_is_named(fn, options, message):
     with pytest.raises(UserError, match=message):
         fn(**options)
+
+
+@dataclasses.dataclass(frozen=True)
+class Physics:
+    redraw: float = 0.0
+
+
+def with_a_dataclass():
+    plain = envs.bandits()
+    return dataclasses.replace(
+        plain, params=Physics(), step=lambda *given: plain.step(*given[:3], vars(given[3]))
+    )
+
+
+@pytest.mark.parametrize("env", [envs.bandits, with_a_dataclass])
+def test_a_family_sets_parameters_of_any_kind(env):
+    made, key = envs.family(env=env, ranges={"redraw": [1, 1]}, shown=False), jax.random.key(0)
+    state = made.reset(key, made.params)[0]
+    assert (made.step(key, state, 0, made.params).state[0][0] != state[0][0]).all()
+    assert envs.family(env=envs.point_maze, ranges={"speed": [0.1, 0.2]}).tasks.size == 1

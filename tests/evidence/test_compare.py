@@ -136,9 +136,12 @@ def test_loose_runs_are_grouped_by_config_and_unfinished_ones_are_named(compare,
 
 @pytest.mark.parametrize("name", ["rate={},env=e{}", "agent{}-on-{}"])
 def test_a_grid_over_environments_is_a_suite_of_tasks(compare, tmp_path, name):
+    def task(env):
+        return {"env": {"part": f"jaxrl.envs.e{env}"}, "dataset": f"e{env}.npz"}
+
     for rate, env, seed in np.ndindex(2, 2, 3):
         place = tmp_path / f"s/{name.format(rate, env)}/seed_{seed}"
-        write_run(place, seed, rate + seed / 10, rate=rate, env={"part": f"jaxrl.envs.e{env}"})
+        write_run(place, seed, rate + seed / 10, rate=rate, **task(env))
     found = compare("s")
     assert found["methods"]["rate=1"]["runs"] == {"e0": 3, "e1": 3}
     assert found["verdict"].startswith("rate=1 is better than rate=0, by 1 ")
@@ -162,3 +165,12 @@ def test_a_report_is_one_page_in_which_model_text_stays_text(cli, tmp_path):
     assert set(pictures.values()) == {"data:image/png;"} and "pass@k" in pictures
     assert texts.count(HOSTILE) == 5  # two prompts, two completions and a config's value
     assert sum(text.startswith("jaxrl train ") for text in texts) == 6
+
+
+@pytest.mark.parametrize(("metric", "best"), [("forecast_error", "low"), ("entropy", "high")])
+def test_less_of_an_error_is_better(compare, tmp_path, metric, best):
+    rows = [f"{name},{n + seed / 9}" for name, n in (("low", 1), ("high", 5)) for seed in range(3)]
+    (tmp_path / "a.csv").write_text("\n".join([f"method,{metric}", *rows]))
+    found = compare("a.csv", "--metric", metric)
+    assert found["verdict"].startswith(f"{best} is better")
+    assert found["pairs"][0]["outcome"] in ("supported", "contradicted")

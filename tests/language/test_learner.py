@@ -6,9 +6,9 @@ import optax
 import pytest
 import toys
 
-from jaxrl import UserError
+from jaxrl import UserError, papers
 from jaxrl.kernels.statistics_xla import logits
-from jaxrl.language import layout, objectives
+from jaxrl.language import jobs, layout, objectives
 from jaxrl.language.learner import Learner
 from jaxrl.models import attention, lora
 from jaxrl.ops import Term, aggregations
@@ -100,11 +100,20 @@ def test_micro_batches_cut_to_their_lengths_equal_the_padded_whole(prompt, share
     np.testing.assert_allclose(scored.logprob, padded.logprob, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["clipped", "gspo", "cispo", "reinforce"])
+FOLLOWERS = {
+    f"{module.__name__}.{name}": fn
+    for module in (objectives, papers.aipo, papers.areal, papers.minirl, papers.stable_reinforce)
+    for name in module.__all__
+    if jobs.FOLLOWS_ADVANTAGE in getattr(fn := getattr(module, name), "does", ())
+}
+
+
+@pytest.mark.parametrize("name", FOLLOWERS)
 def test_sequences_with_no_advantage_are_not_run_and_change_nothing(name):
-    batch, objective = toys.batch(), getattr(objectives, name)
+    batch, objective = toys.batch(), FOLLOWERS[name]
     batch = batch.replace(advantage=batch.advantage * (batch.group == 1)[:, None])
-    batch = batch.replace(old_logprob=np.full(batch.mask.shape, -3.0, np.float32))
+    old = np.full(batch.mask.shape, -3.0, np.float32)
+    batch = batch.replace(old_logprob=old, sampler_logprob=old + 0.5)
     resting, plain = (learner(fn, micro_batch=4) for fn in (objective, lambda b: objective(b)))
     assert (resting.layout(batch).count, plain.layout(batch).count) == (1, 3)
     (grads, done), (expected, everything) = gradient(resting, batch), gradient(plain, batch)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import toys
 
+from jaxrl import UserError
 from jaxrl.language import Batch, advantages, corrections, objectives, rollouts, shaping
 from jaxrl.ops import reducer
 
@@ -139,3 +140,14 @@ def test_dynamic_sampling_refills_by_correctness_and_not_by_shaped_reward():
 def test_dynamic_sampling_gives_up_and_masks_what_it_could_not_replace():
     _, found = rollouts.dynamic(None, [[0, 0], [0, 1]], Scripted([1, 1], [0, 0]), max_rounds=2)
     assert found.mask.any(axis=1).tolist() == [True, True, False, False]
+
+
+def test_a_flag_for_each_sequence_narrows_the_mask():
+    narrowed = batch([1, 0, 1], length=[2, 3, 1]).replace(mask=[True, False, True])
+    assert narrowed.mask.sum(axis=1).tolist() == [2, 0, 1]
+
+
+@pytest.mark.parametrize(("name", "message"), [("values", "own"), ("token_reward", "shape")])
+def test_a_column_that_could_not_work_is_refused(name, message):
+    with pytest.raises(UserError, match=message):
+        batch([1, 0, 1]).replace(**{name: np.ones(3)})

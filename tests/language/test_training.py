@@ -12,6 +12,7 @@ import toys
 import jaxrl
 from jaxrl import UserError, part
 from jaxrl.language import Supervised, advantages, decoding, learner, objectives
+from jaxrl.ops import Term
 from jaxrl.tasks import Problem, Task
 from jaxrl.tasks.rewards import cannot_hang
 
@@ -35,8 +36,8 @@ def test_the_metrics_agree_with_the_dumped_batch(tmp_path):
     expected = {
         "reward": np.mean([text.split().count("a") for text in batch["completion"]]),
         "length": mask.sum() / 8,
-        "truncated": np.mean(
-            [row[n - 1] != 0 for row, n in zip(batch["tokens"], batch["length"], strict=True)]
+        "stopped": np.mean(
+            [row[n - 1] == 0 for row, n in zip(batch["tokens"], batch["length"], strict=True)]
         ),
         "equal_reward_groups": np.mean(np.ptp(batch["reward"].reshape(2, 4), axis=1) == 0),
         "entropy": batch["old_entropy"][mask].mean(),
@@ -130,6 +131,39 @@ def test_rewards_with_equal_sums_give_no_advantage():
     batch = first_step(reward=[by_length([10.1, 10.2]), by_length([0.1, 0])])["batches"]
     assert len(set(batch["reward/lambda"])) == 2
     assert not batch["advantage"].any()
+
+
+def test_an_unscored_sample_does_not_spoil_an_advantage_of_your_own():
+    def centred(state, batch, context):
+        return state, batch.replace(advantage=batch.reward - np.nanmean(batch.reward))
+
+    @jaxrl.language.batch_reward
+    def fails_once(batch, context):
+        return np.r_[np.nan, 1:8]
+
+    metrics = first_step(advantage=centred, reward=fails_once)
+    assert metrics["train/unscored"] == 1 / 8
+    assert metrics["train/grad_norm"] > 0 == metrics["train/skipped_updates"]
+
+
+def test_a_correction_of_your_own_counts_and_a_mere_penalty_does_not():
+    toys.experiment(top_k=2, correction=lambda state, batch, context: (state, batch))
+    with pytest.raises(UserError, match="WEIGHS_FOR_SAMPLER"):
+        toys.experiment(top_k=2, penalty="rec.opmd")
+
+
+def logs_entropy(state, batch, context):
+    context.log("entropy", 1)
+    return state, batch
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"shaping": logs_entropy}, {"penalty": lambda b: {"length": Term(b.entropy, b.mask)}}],
+)
+def test_no_metric_replaces_another(changes):
+    with pytest.raises(UserError, match="Two things are logged as train/"):
+        first_step(**changes)
 
 
 def not_a_number(state, batch, context):

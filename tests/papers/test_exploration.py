@@ -33,7 +33,7 @@ def test_a_second_stream_has_its_own_discount_and_runs_through_episode_ends():
     rng, sgd = np.random.default_rng(0), functools.partial(optax.sgd, 1.0)
     options = {"epochs": 1, "minibatches": 1, "max_grad_norm": None, "whiten": False}
     options |= {"torso": lambda: torsos.mlp(widths=()), "optimizer": sgd, "trace_decay": 0.7}
-    agent = agents.ppo(SPACES, bonus=lambda: targets.stream(discount=0.5), **options)
+    agent = agents.ppo(SPACES, bonus=lambda: targets.separate(discount=0.5), **options)
     old, t, bonus = agent.init(KEY), steps(rng), rng.normal(size=(6, 2))
     kernel = np.asarray(old.weights["critic"]["head"]["params"]["kernel"])
     value, onward = (t.observation @ kernel).T, (t.next_observation @ kernel).T

@@ -68,7 +68,7 @@ def test_lite_ppo_scales_by_the_whole_batch():
 
 def test_kimi_pays_short_successes_and_charges_long_replies_after_its_warmup():
     given = batch([1, 0, 1, 0, 1, 0], [0, 0, 0, 0, 1, 1], [1, 1, 4, 5, 2, 2], width=5)
-    found = apply(kimi.brevity, given, context(step=3), weight=1.0, warmup=3)
+    found = apply(kimi.brevity, given, context(step=3), coefficient=1.0, warmup=3)
     np.testing.assert_allclose(found.reward - given.reward, [0.5, 0, -0.25, -0.5, 0, 0])
     assert (apply(kimi.brevity, given, context(step=2), warmup=3).reward == given.reward).all()
 

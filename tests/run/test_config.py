@@ -45,8 +45,8 @@ def test_lists_take_commas_and_their_items_go_by_name(show):
     config = show("reward=correct,format", "reward_weights=1,0.5", "reward.format.regex=[0-9]+")
     assert config["reward"][1] == {"part": "jaxrl.tasks.rewards.format", "regex": "[0-9]+"}
     assert config["reward_weights"] == [1, 0.5]
-    mixed = show("task=arithmetic,paths", "task.weights=2,1", "task.tasks.paths.nodes=9")["task"]
-    assert (mixed["weights"], mixed["tasks"][1]["nodes"]) == ([2, 1], 9)
+    mixed = show("task=arithmetic,routes", "task.weights=2,1", "task.tasks.routes.rows=9")["task"]
+    assert (mixed["weights"], mixed["tasks"][1]["rows"]) == ([2, 1], 9)
 
 
 def test_horizons_and_budgets_follow_the_config(show):

@@ -114,7 +114,7 @@ def test_stray_folders_are_named_and_kept_and_unfinished_saves_are_cleared(tmp_p
 
 def test_tensorboard_reads_the_same_numbers(tmp_path):
     train(tmp_path, steps=2)
-    run, starts, found = train(tmp_path, steps=200), [], {}
+    run, starts, found = train(tmp_path, steps=200), [], []
     for file in sorted(tmp_path.glob("tensorboard/events.out.tfevents.*")):
         data, theirs = file.read_bytes(), RecordWriter(str(tmp_path / "theirs"))
         while data:  # a length and its checksum, then an event and its own
@@ -122,11 +122,13 @@ def test_tensorboard_reads_the_same_numbers(tmp_path):
             theirs.write(record := data[12 : 12 + size])
             event, data = Event.FromString(record), data[16 + size :]
             starts += [event.step] * (event.session_log.status == SessionLog.START)
-            found |= {event.step: v.simple_value for v in event.summary.value if v.tag == "train/x"}
+            found += [
+                (event.step, v.simple_value) for v in event.summary.value if v.tag == "train/x"
+            ]
         theirs.close()
         assert file.read_bytes() == (tmp_path / "theirs").read_bytes()
     assert starts == [0, 3]
-    assert found == {line["step"]: line["train/x"] for line in run.metrics[1:]}
+    assert found == [(line["step"], line["train/x"]) for line in run.metrics[1:]]
 
 
 def test_training_imports_no_slow_library():

@@ -9,6 +9,7 @@ from jaxrl import UserError, tasks
 from jaxrl.run.parts import Part
 from jaxrl.run.records import as_saved
 from jaxrl.tasks import Problem, curricula
+from jaxrl.tasks.mixtures import Mixture
 from jaxrl.tasks.problems import Listed
 
 RATES = {"never": 0, "often": 0.75, "always": 1}
@@ -36,7 +37,7 @@ def test_problems_come_in_proportion_to_their_failures():
 
 
 def test_training_goes_on_once_everything_has_retired():
-    counts, _ = proposed_after_one_epoch(curricula.retiring(TASK, rate=0))
+    counts, _ = proposed_after_one_epoch(curricula.retiring(TASK, threshold=0))
     assert counts.total() == 1000
 
 
@@ -72,3 +73,14 @@ def test_a_problem_is_known_again_whichever_solution_it_comes_with():
     assert len({one.key for one in routes}) == len({one.prompt for one in routes}) < 300
     games = [Problem("Guess.", {"secret": n}) for n in (1, 2)]
     assert games[0].key != games[1].key
+
+
+def test_a_member_of_a_mixture_knows_its_problems_again_and_has_its_metrics_logged():
+    def mastered():
+        return curricula.retiring(TASK)
+
+    task = Mixture([Part(mastered)], None)
+    state, problems = task.propose(None, 1, 0)
+    state = task.observe(state, problems, [1.0])
+    assert state[1]["mastered"]["keys"].tolist() == [TASK.propose(None, 1, 0)[1][0].key]
+    assert task.metrics(state) == {"passed_over/mastered": 0}

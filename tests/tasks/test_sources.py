@@ -70,17 +70,6 @@ def test_prompts_that_differ_only_in_word_order_are_different_problems():
     assert len(Listed.split(problems, 1, "").test) == 120
 
 
-def test_paths_accepts_exactly_the_walks_to_the_goal():
-    for problem in tasks.paths().propose(None, 50, 0)[1]:
-        *edges, _, goal, _, start = problem.prompt.split()
-        walk = problem.demonstration.split()
-        assert walk[-1] == goal
-        assert f"{start}>{walk[0]}" in edges
-        assert len(walk) == problem.columns["distance"]
-        assert problem.verify(problem.demonstration)
-        assert not any(map(problem.verify, ["", goal, " ".join(walk[:-1]), " ".join(walk[1:])]))
-
-
 @pytest.mark.parametrize("level", list(tiny.LEVELS))
 def test_every_route_has_a_shortest_solution_and_only_real_walks_are_right(level):
     task, land = tasks.routes(**tiny.LEVELS[level]), maps.map_of(8, 40)

@@ -28,9 +28,9 @@ def critic_free(
     epochs: Count = 1,
     minibatches: Count = 1,
     clip: Coefficient = 0.2,
-    epsilon: Positive = 1e-3,
+    whiten_epsilon: Positive = 1e-3,
 ) -> Agent:
-    """Standardises returns over a rollout's episodes, with `epsilon` added to their deviation.
+    """Standardises returns over a rollout's episodes, adding `whiten_epsilon` to their deviation.
 
     Only episodes that begin and end in one rollout count, so make that much longer than they are.
     """
@@ -67,7 +67,7 @@ def critic_free(
             return descent.minimise(state, lambda w: loss(w, memory, *lesson), clock.step)
 
         steps, memory = rollout.steps, rollout.memory
-        advantage, whole = advantages(steps, epsilon)
+        advantage, whole = advantages(steps, whiten_epsilon)
         lesson = steps, logprob(state.weights, memory, steps), advantage
         state, metrics = minibatching.passes(
             descend, state, memory, lesson, key, epochs, minibatches

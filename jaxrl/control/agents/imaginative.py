@@ -55,7 +55,7 @@ class Dreamer:
     trace_decay: float
     entropy_weight: Any
     replay_weight: float
-    slow_rate: float
+    target_rate: float
 
     def init(self, key: jax.Array) -> _State:
         keys, features = jax.random.split(key, 3), self.world.blank().features
@@ -103,7 +103,7 @@ class Dreamer:
         return _State(
             state_space.Params(networks, objective),
             actor,
-            state.critic._replace(online=critic).track(self.slow_rate),
+            state.critic._replace(online=critic).track(self.target_rate),
             jnp.where(jnp.isfinite(total), percentiles, state.percentiles),
         ), metrics
 
@@ -156,8 +156,8 @@ class Dreamer:
         weight = jnp.cumprod(dream.onward[:-1], axis=0)
         logged = {
             "entropy": policy.entropy(),
-            "critic_loss": fit,
-            "q": value,
+            "value_loss": fit,
+            "value": value,
             "return_scale": scale,
         }
         return (weight * (fit - gain)).mean(where=mask), target, percentiles, logged
@@ -194,18 +194,18 @@ def dreamer(
     trace_decay: Fraction = 0.95,
     entropy_weight: Coefficient = 3e-4,
     replay_weight: NonNegative = 0.3,
-    slow_rate: Annotated[float, Range(above=0, at_most=1)] = 0.02,
+    target_rate: Annotated[float, Range(above=0, at_most=1)] = 0.02,
 ) -> Agent:
     """Imagines `horizon` steps from every state of a sample. The `model` holds the discount.
 
     The actor and critic have `mlp_layers` of `width`. The critic also fits replayed rewards, with
-    `replay_weight`, and stays near a copy that follows it at `slow_rate`.
+    `replay_weight`, and stays near a copy that follows it at `target_rate`.
     """
     if not isinstance(world := model(spaces), RSSM):
         raise UserError("Dreamer acts on the state of an rssm. For other models, see control/dyna.")
     head, outputs = value(), spaces.action.size * (1 if isinstance(spaces.action, Discrete) else 2)
     nets = layers.MLP(mlp_layers, width, outputs, 0.01), layers.MLP(mlp_layers, width, head.size, 0)
-    settings = horizon, trace_decay, entropy_weight, replay_weight, slow_rate
+    settings = horizon, trace_decay, entropy_weight, replay_weight, target_rate
     own = Dreamer(world, nets[0], nets[1], head, Descent(optimizer), *settings)
     return Agent(
         init=own.init,

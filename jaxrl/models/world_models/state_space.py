@@ -222,23 +222,27 @@ def rssm(
     blocks: Count = 8,
     width: Count = 64,
     mlp_layers: Count = 3,
-    depth: Count = 4,
+    channels: Count = 4,
     code: latents.CodePart = latents.categorical,
     objective: latents.ObjectivePart = latents.reconstruction,
     reward: value_heads.Value = value_heads.symexp_two_hot,
     optimizer: Optimizer = optimizers.laprop,
-    length: Count = 64,
+    window: Count = 64,
     discount: Annotated[float, Range(above=0, at_most=1)] = 1 - 1 / 333,
 ) -> RSSM:
     """Its state is `memory` numbers of a GRU in `blocks`, and a random `code`.
 
     Images, `[height, width, channel]` and 8 pixels a side or more, pass through convolutions with
-    multiples of `depth` channels. Other observations pass through `mlp_layers` of `width`. It
-    learns from sequences of `length`.
+    multiples of `channels`. Other observations pass through `mlp_layers` of `width`. It
+    learns from sequences of `window` steps.
     """
     if memory % blocks:
         raise UserError(f"The model's blocks ({blocks}) must divide its memory ({memory}).")
-    sizes, random, rewards = (spaces.observation.shape, mlp_layers, width, depth), code(), reward()
+    sizes, random, rewards = (
+        (spaces.observation.shape, mlp_layers, width, channels),
+        code(),
+        reward(),
+    )
     nets = {
         "encoder": layers.Encoder(*sizes),
         "core": layers.BlockGRU(blocks, width),
@@ -249,4 +253,4 @@ def rssm(
         "onward": layers.MLP(1, width, 1),
     }
     descent = Descent(optimizer)
-    return RSSM(spaces, nets, memory, random, objective(), rewards, descent, length, discount)
+    return RSSM(spaces, nets, memory, random, objective(), rewards, descent, window, discount)
