@@ -3,6 +3,7 @@
 import collections
 import copy
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import SupportsFloat
 
 import jax
@@ -126,8 +127,7 @@ class Context:
         before, batch = batch, batch.copy()
         early = EarlyScores(scorers * reward, lambda row: sample_of(batch, row))
         weight = sum(self._with.rewards[scorer] for scorer in scorers if scorer.is_the_tasks)
-        with ledger.timing("sample"):
-            slots = self._slots(batch, model, temperature)
+        with ledger.timing("sample"), closing(self._slots(batch, model, temperature)) as slots:
             turns = Turns(batch, self._with.encoder, *self._with.waiting, weight)
             for row in np.flatnonzero(batch.turns * ~batch.finished).tolist():
                 if conversation := self._with.recent.take(self._identity(batch, row)):

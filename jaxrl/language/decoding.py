@@ -13,12 +13,16 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import kernels, sharding
+from jaxrl.kernels.implementations import for_cpu
 from jaxrl.kernels.statistics_xla import logits
 from jaxrl.language.policy import Policy, Weights, prompt_positions
-from jaxrl.models import caches
+from jaxrl.models import caches, dense
 from jaxrl.models.attention import KeyValues
+from jaxrl.models.transformer import Transformer
 from jaxrl.run.parts import Part
 from jaxrl.sharding import BATCH, MODEL
+
+_WIDE = 256  # a narrower network's weights stay in the cache
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +33,13 @@ class Decoder:
     top_k: int | None = None
     top_p: float | None = None
     logit_transform: Part | None = None
+
+    @property
+    def streams(self) -> bool:
+        """Whether reading the weights is most of a step, on a CPU that has them all."""
+        policy, network = self.policy, self.policy.network
+        alone = for_cpu() and policy.placement.mesh.size == 1 and policy.dtype == "float32"
+        return alone and isinstance(network, Transformer) and network.width >= _WIDE
 
 
 class Settings(NamedTuple):
@@ -108,7 +119,8 @@ def decode(
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, episode.ravel())
 
     def draw(hidden: jax.Array, position: jax.Array) -> Any:
-        scores = logits(hidden, policy.network.head(variables))
+        head = policy.network.head(variables)
+        scores = dense.streamed(hidden, head) if decoder.streams else logits(hidden, head)
         scores = sharding.constrain(scores.reshape(position.size, -1), BATCH, MODEL)
         if decoder.logit_transform:
             scores = decoder.logit_transform(scores, position.ravel(), settings.step)

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 
 from jaxrl.language.batch import bucket
 from jaxrl.language.decoding import Decoder
-from jaxrl.language.policy import Policy
+from jaxrl.language.policy import Policy, Weights
 from jaxrl.models import caches
 from jaxrl.models.attention import KeyValues
+from jaxrl.models.transformer import apart
 from jaxrl.run import memory
 
 
@@ -47,6 +48,13 @@ class Sampler:
     @functools.cached_property
     def guard(self) -> memory.Guard:
         return memory.Guard("Sampling", self.to_fit, self.policy.placement.mesh)
+
+    def for_decoding(self, weights: Weights) -> Weights:
+        """On a CPU, a quicker copy. It takes the room that a gradient will, so not with LoRA."""
+        if not self.decoder.streams or "lora" in weights:
+            return weights
+        params = weights["params"]
+        return weights | {"params": params | {"layers": apart(params["layers"])}}
 
     def shape(self, groups: int, size: int) -> Shape:
         """If every sequence can have a slot, each row has one prompt, which is quickest to read."""

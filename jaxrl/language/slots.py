@@ -1,7 +1,6 @@
 """Continuous batching: which sequence is in which slot. Every host keeps the same books."""
 
 import collections
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from jaxrl.language.batch import Batch, pad_left
 from jaxrl.language.decoding import Lanes, Prompts, Settings
 from jaxrl.language.policy import Weights
 from jaxrl.language.sampler import Sampler
-from jaxrl.run import hosts
+from jaxrl.run import hosts, memory
 
 STEPS = 32  # the most in one call of `decode`, and the tokens of a lane in one call of `read`
 _FEW = 8  # known tokens that are cheaper to pass through `decode` than to `read`
@@ -40,6 +39,7 @@ class Slots:
         groups = len(np.unique(batch.group))
         self.clock = 0
         self._sampler, self._weights, self._batch = sampler, weights, batch
+        self._for_decoding = sampler.for_decoding(weights)
         self._episode, self._settings = episode, settings
         self._shape = shape = sampler.shape(groups, len(batch.group) // groups)
         self._prompts = pad_left(
@@ -72,9 +72,12 @@ class Slots:
         batch, holds = self._batch, self._holds
         wanted = np.array([promptly or bool(queue) for queue in self._queues])[:, None]
         known = np.where(self._running, batch.length[holds] + 1 - self._cached, 0)
-        self._cache, drawn = self._call(
+        self._cache, drawn = self._sampler.guard(
             decoding.decode,
             self._sampler.decoder,
+            self._for_decoding,
+            self._table,
+            self._cache,
             self._lanes(holds, self._cached, known),
             self._episode[holds].astype(np.int32),
             wanted & self._running,
@@ -87,6 +90,12 @@ class Slots:
 
     def release(self, sequences: list[int]) -> None:
         self._holds[np.isin(self._holds, sequences)] = -1
+
+    def close(self) -> None:
+        """Frees any copy of the weights, to make room for the update."""
+        if self._for_decoding is not self._weights:
+            self._for_decoding = self._weights
+            memory.give_back()
 
     def _admit(self) -> None:
         for row in np.flatnonzero((self._holds < 0).any(axis=1)):
@@ -122,7 +131,8 @@ class Slots:
             slot = np.argsort(~far, axis=1, kind="stable")[:, :lanes].astype(np.int32)
             known = np.minimum(behind * far, STEPS)[rows, slot]
             given = self._lanes(self._holds[rows, slot], self._cached[rows, slot], known)
-            self._cache = self._call(decoding.read, self._sampler.policy, given, slot)
+            held = self._sampler.policy, self._weights, self._table, self._cache
+            self._cache = self._sampler.guard(decoding.read, *held, given, slot)
             self._cached[rows, slot] += known
 
     def _lanes(self, sequence: np.ndarray, position: np.ndarray, known: np.ndarray) -> Lanes:
@@ -133,10 +143,6 @@ class Slots:
         place = np.maximum(self._place[piece], 0)
         columns = tokens, known, position, place, self._prompts[1][piece]
         return Lanes(*(column.astype(np.int32) for column in columns))
-
-    def _call(self, program: Any, static: Any, *inputs: Any) -> Any:
-        held = self._weights, self._table, self._cache
-        return self._sampler.guard(program, static, *held, *inputs)
 
     def _record(self, drawn: decoding.Drawn, known: np.ndarray) -> list[int]:
         batch, holds, steps = self._batch, self._holds, np.arange(STEPS)

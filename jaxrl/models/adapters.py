@@ -27,14 +27,25 @@ class Linear(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        shape = (x.shape[-1], self.features)
-        kernel = self.param("kernel", nn.initializers.normal(shape[0] ** -0.5), shape)
-        y = dense.product(x, kernel) if for_cpu() else x @ kernel
+        if self.has_variable("params", "turned"):
+            y = dense.streamed(x, self.get_variable("params", "turned"))
+        else:
+            shape = (x.shape[-1], self.features)
+            kernel = self.param("kernel", nn.initializers.normal(shape[0] ** -0.5), shape)
+            y = dense.product(x, kernel) if for_cpu() else x @ kernel
         if self.has_variable("lora", "down"):
             y += x @ self.get_variable("lora", "down") @ self.get_variable("lora", "up")
         if self.use_bias:
             y += self.param("bias", nn.initializers.zeros, (self.features,))
         return y
+
+
+def turned(params: Params) -> Params:
+    """The same `Linear` layers, with kernels laid out for a few rows at a time on a CPU."""
+    flat = flatten_dict(params)
+    for path in [path for path in flat if path[-1] == "kernel"]:
+        flat[*path[:-1], "turned"] = flat.pop(path).T
+    return unflatten_dict(flat)
 
 
 @dataclasses.dataclass(frozen=True)

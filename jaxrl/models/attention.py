@@ -99,6 +99,33 @@ def _in_order(q: jax.Array, own: _Segment, before: Sequence[_Segment], block: in
 
 def over_segments(q: jax.Array, segments: Sequence[_Segment]) -> jax.Array:
     """One softmax for each of `[row, slot, query, head, dim]`, over several segments of keys."""
+    return _sums(q, segments).mean(q)
+
+
+def over_blocks(
+    q: jax.Array, first: _Segment, block: Callable[[jax.Array], _Segment], count: jax.Array
+) -> jax.Array:
+    """The same over `first` and `count` blocks. One that is all hidden changes no bit."""
+
+    def add(index: jax.Array, before: _Sums) -> _Sums:
+        return _sums(q, [block(index)], before)
+
+    return _Sums(*jax.lax.fori_loop(0, count, add, _sums(q, [first]))).mean(q)
+
+
+class _Sums(NamedTuple):
+    """`[row, kv_head, slot, query, head of its group, 1 or dim]`, in units of `exp(top)`."""
+
+    top: jax.Array
+    total: jax.Array
+    mixed: jax.Array
+
+    def mean(self, q: jax.Array) -> jax.Array:
+        mixed = (self.mixed / self.total).astype(q.dtype)
+        return mixed.transpose(0, 2, 3, 1, 4, 5).reshape(q.shape)
+
+
+def _sums(q: jax.Array, segments: Sequence[_Segment], before: _Sums | None = None) -> _Sums:
     chex.assert_rank(q, 5)
     rows, slots, queries, _, dim = q.shape
     kv_heads = segments[0][0].keys.shape[1]
@@ -111,7 +138,8 @@ def over_segments(q: jax.Array, segments: Sequence[_Segment]) -> jax.Array:
         )
         mask = jnp.broadcast_to(mask, (rows, slots, queries, keys.shape[-2]))
         scores.append(jnp.where(mask[:, None, :, :, None], dots * dim**-0.5, _HIDDEN))
-    top = jax.lax.stop_gradient(jnp.stack([s.max(axis=-1, keepdims=True) for s in scores]).max(0))
+    tops = [s.max(axis=-1, keepdims=True) for s in scores] + ([before.top] if before else [])
+    top = jax.lax.stop_gradient(jnp.stack(tops).max(0))
     weights = [jnp.exp(s - top) for s in scores]
     total = sum(w.sum(axis=-1, keepdims=True) for w in weights)
     mixed = sum(
@@ -120,7 +148,10 @@ def over_segments(q: jax.Array, segments: Sequence[_Segment]) -> jax.Array:
         )
         for w, axis, ((_, values), _) in zip(weights, axes, segments, strict=True)
     )
-    return jnp.asarray(mixed / total, q.dtype).transpose(0, 2, 3, 1, 4, 5).reshape(q.shape)
+    if before:
+        kept = jnp.exp(before.top - top)
+        total, mixed = total + kept * before.total, mixed + kept * before.mixed
+    return _Sums(top, jnp.asarray(total), jnp.asarray(mixed))
 
 
 def _trial(impl: Impl) -> Any:

@@ -10,11 +10,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import sharding
-from jaxrl.kernels.implementations import Impl
-from jaxrl.models.attention import Attend, KeyValues, causal, over_segments
+from jaxrl.kernels.implementations import Impl, for_cpu
+from jaxrl.models.attention import Attend, KeyValues, causal, over_blocks, over_segments
 from jaxrl.sharding import BATCH, MODEL, WHOLE
 
 LAYOUT = BATCH, WHOLE, MODEL  # rows lead, or mapping over them would transpose it in every layer
+# A slot's tokens are read a block at a time, and only as far as the longest has got.
+_CPU_BLOCK, _ACCELERATOR_BLOCK = 32, 512
 
 
 def prefilling(visible: jax.Array, place: jax.Array, impl: Impl = "auto") -> Attend:
@@ -54,27 +56,50 @@ def continuing(
         def write(old: jax.Array, new: jax.Array, slot: jax.Array, at: jax.Array) -> jax.Array:
             return old.at[layer, :, slot[:, None], at].set(new, mode="drop")
 
-        def pick(stack: jax.Array, entries: jax.Array | None) -> jax.Array:
-            if entries is None:
-                return stack[:, layer]
-            return jax.vmap(lambda row, own: row[layer, :, own].swapaxes(0, 1))(stack, entries)
-
         shape = q.shape
         q, k, v = (
             x.reshape(*position.shape, *x.shape[2:])
             for x in sharding.constrain((q, k, v), BATCH, WHOLE, MODEL)
         )
         cache = _written(write, cache, KeyValues(k, v), target, position)
-        own = jax.tree.map(lambda stack: pick(stack, slot), cache)
         if table.keys.shape[3] == 1:  # all the slots read it at once
             prompt = jax.tree.map(lambda stack: stack[:, layer, :, 0], table)
         else:
-            prompt = jax.tree.map(lambda stack: pick(stack, place), table)
-        earlier = jnp.arange(own.keys.shape[-2]) <= position[..., None]
-        mixed = over_segments(q, [(prompt, visible[:, :, None]), (own, earlier)])
+            prompt = jax.tree.map(lambda stack: _pick(stack, layer, place), table)
+        budget = cache.keys.shape[-2]
+        size = min(budget, _CPU_BLOCK if for_cpu() else _ACCELERATOR_BLOCK)
+
+        def block(index: Any) -> tuple[KeyValues, jax.Array]:
+            start = jnp.minimum(index * size, budget - size)  # the last overlaps the one before
+            at = start + jnp.arange(size)
+            own = jax.tree.map(lambda stack: _pick(stack, layer, slot, start, size), cache)
+            return own, (at >= index * size) & (at <= position[..., None])
+
+        first = prompt, visible[:, :, None]
+        if size == budget:
+            mixed = over_segments(q, [first, block(0)])
+        else:
+            longest = jnp.max(position, where=position < budget, initial=0)
+            mixed = over_blocks(q, first, block, longest // size + 1)
         return mixed.reshape(shape), cache
 
     return attend
+
+
+def _pick(
+    stack: jax.Array, layer: Any, entries: jax.Array | None, start: Any = 0, size: int | None = None
+) -> jax.Array:
+    """`[row, kv_head, entry, size, dim]` of one layer, for all entries or some of each row's."""
+    _, _, heads, every, tokens, dim = stack.shape
+
+    def cut(row: jax.Array, first: Any = 0, count: int = every) -> jax.Array:
+        sizes = 1, heads, count, size or tokens, dim
+        return jax.lax.dynamic_slice(row, (layer, 0, first, start, 0), sizes)[0]
+
+    if entries is None:
+        return jax.vmap(cut)(stack)
+    some = jax.vmap(lambda row, entry: cut(row, entry, 1)[:, 0], (None, 0), 1)
+    return jax.vmap(some)(stack, entries)
 
 
 def _written(write: Any, cache: KeyValues, new: KeyValues, *places: jax.Array) -> KeyValues:

@@ -4,6 +4,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 _THIN = 64  # features; past that, transposing costs more than it saves
 
@@ -16,6 +17,13 @@ def dense(features: int, **options: Any) -> nn.Module:
 def product(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """`x @ kernel`, with any leading axes. The usual gradient first transposes a large array."""
     return _times(jax.lax.collapse(x, 0, -1), kernel).reshape(*x.shape[:-1], kernel.shape[1])
+
+
+def streamed(x: jax.Array, turned: jax.Array) -> jax.Array:
+    """`x @ turned.T` for a few rows. XLA reads a left side in place, and repacks a right side."""
+    keep = jax.lax.optimization_barrier
+    columns = keep(jax.lax.collapse(x, 0, -1).T)
+    return jnp.reshape(keep(turned @ columns).T, (*x.shape[:-1], len(turned)))
 
 
 @jax.custom_vjp

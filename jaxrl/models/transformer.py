@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from jaxrl import sharding
 from jaxrl.models import attention, placement, rope
-from jaxrl.models.adapters import Linear, Params
+from jaxrl.models.adapters import Linear, Params, turned
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -88,10 +88,16 @@ class Transformer:
             x, cache = _Layer(self).apply(weights, *carry, own[0], rotation, attend)
             return (_between_layers(x), cache), None
 
+        carry = _between_layers(stream), cache
+        if isinstance(every := variables["params"]["layers"], list):
+            once = jax.jit(layer)  # so that it is traced once
+            for index, own in list(enumerate(every))[layers]:
+                carry, _ = once(carry, (index, {"params": own}))
+            return carry
         stacked = {collection: tree["layers"] for collection, tree in variables.items()}
         return jax.lax.scan(
             jax.checkpoint(layer, prevent_cse=False) if remat else layer,
-            (_between_layers(stream), cache),
+            carry,
             jax.tree.map(lambda stack: stack[layers], (jnp.arange(self.layers), stacked)),
             unroll=self.small,
         )[0]
@@ -114,6 +120,19 @@ class Transformer:
 
     def _rotation(self, positions: jax.Array) -> tuple[jax.Array, jax.Array]:
         return rope.rotation(positions, self.head_dim, self.rope_theta, self.rope_scaling)
+
+
+def apart(layers: Params) -> list[Params]:
+    """A copy of `params["layers"]` that can stand in its place, and decodes faster on a CPU.
+
+    There a scan copies each layer out of its stack for every token.
+    """
+    return [_turned_layer(layers, index) for index in range(len(jax.tree.leaves(layers)[0]))]
+
+
+@jax.jit
+def _turned_layer(layers: Params, index: Any) -> Params:
+    return turned(jax.tree.map(lambda stack: stack[index], layers))
 
 
 def _table(params: Params, name: str) -> jax.Array:

@@ -1,6 +1,7 @@
 """Refuses work that cannot fit in memory, before the system kills the run without a word."""
 
 import contextlib
+import ctypes
 import functools
 import math
 import os
@@ -49,6 +50,12 @@ def require(size: float, what: str, remedy: str, mesh: Any = None) -> None:
             f"{what} would need {size / 2**30:,.1f} GiB, and {place} has {limit / 2**30:,.1f}. "
             f"To fit, {remedy}."
         )
+
+
+def give_back() -> None:
+    """glibc keeps freed buffers of a few MB, and has no use for them when large ones follow."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def bytes_of(arrays: Any) -> int:

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ from jaxrl.language import turns
 from jaxrl.language.decoding import Decoder, Settings
 from jaxrl.language.sampler import Sampler
 from jaxrl.language.slots import Slots
+from jaxrl.models import caches
+from jaxrl.models.attention import KeyValues
 from jaxrl.run.parts import Part
 from jaxrl.tasks import Problem
 
@@ -48,6 +52,43 @@ def test_the_learner_agrees_with_the_sampler_at_any_temperature(temperature):
     done = draw(temperature=temperature)
     scored = toys.policy(5).score(toys.weights(), done, temperature)
     assert np.abs(np.exp(scored.logprob - done.sampler_logprob) - 1).max() < 1e-3
+
+
+@pytest.mark.parametrize("slots", [3, 64])
+def test_completions_of_several_blocks_agree_with_the_learner(slots):
+    done = draw(budget=70, stop_ids=(-1,), sample_batch=slots)
+    scored = toys.policy().score(toys.weights(), done, 1.0)
+    np.testing.assert_allclose(done.sampler_logprob, scored.logprob, atol=1e-4)
+
+
+def test_decoding_reads_no_block_beyond_the_longest_sequence():
+    q, new = np.ones((1, 1, 1, 4), np.float32), np.ones((1, 1, 1, 4), np.float32)
+    table, own = np.ones((1, 1, 1, 1, 2, 4), np.float32), np.ones((1, 1, 1, 1, 96, 4), np.float32)
+    own[..., 32:, :] = np.nan  # masking alone would not hide it
+    table, own = jax.tree.map(jax.numpy.asarray, (KeyValues(table, table), KeyValues(own, own)))
+
+    def at(position):
+        place, visible = np.zeros((1, 1), int), np.ones((1, 1, 2), bool)
+        attend = caches.continuing(table, place, visible, np.full((1, 1, 1), position))
+        return attend(own, 0, q, new, new)[0]
+
+    np.testing.assert_allclose(at(31), 1, rtol=1e-6)
+    assert np.isnan(at(32)).all()
+
+
+def test_a_wide_networks_quicker_copy_agrees_with_the_learner():
+    sizes = {"width": 256, "layers": 3, "qkv_bias": True, "qk_norm": True, "tied": False}
+    network = dataclasses.replace(toys.model().network, **sizes)
+    policy, weights = toys.policy(network=network), {"params": toys.sharp_params(network)}
+    weights = jax.tree.map(lambda w: w if w.ndim == 1 else w / 4, weights)
+    sampler, batch = Sampler(Decoder(policy), 6, 64), blank()
+    assert len(sampler.for_decoding(weights)["params"]["layers"]) == 3
+    settings = Settings(np.array([-1]), jax.random.key_data(jax.random.key(0)), 1.0, 0)
+    slots = Slots(sampler, weights, batch, np.arange(24), settings)
+    while (ended := slots.advance()) is not None:
+        slots.release(ended)
+    scored = policy.score(weights, batch, 1.0)
+    np.testing.assert_allclose(batch.sampler_logprob, scored.logprob, atol=1e-4)
 
 
 @pytest.mark.parametrize("temperature", [0.0, 1.0])
