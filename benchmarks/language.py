@@ -4,8 +4,9 @@
 
 Each peer is installed in an environment of its own, and tried with several settings. We are
 compared with the fastest of them for speed, and with the leanest of them for memory, both in one
-lean setting of ours. Ratios that end in `tuned` are for a setting that spends memory as they do.
-Run it on an idle machine. On 2 cores it takes most of an hour.
+lean setting of ours. Ratios that begin with `tuned` are for a setting that spends memory as they do.
+Run it on an idle machine. On 2 cores it takes 45 minutes, over which a shared machine's speed
+drifts. `--rounds` is steadier.
 """
 
 import argparse
@@ -36,6 +37,7 @@ TUNED_MALLOC = {
 class Shape(NamedTuple):
     prompt_tokens: int
     new_tokens: int
+    micro_batch: int  # ours: about a thousand tokens
     settings: dict[str, dict[int, bool]]  # by peer: micro-batch sizes, and whether malloc is tuned
 
 
@@ -44,9 +46,12 @@ class Result(NamedTuple):
     gib: float
 
 
+# Each peer's fastest setting comes last.
 SHAPES = {
-    "main": Shape(64, 32, {"trl": {4: False, 8: True, 32: True}, "tunix": {8: False, 16: True}}),
-    "long": Shape(32, 128, {"trl": {4: False, 8: True}, "tunix": {8: True}}),
+    "main": Shape(
+        64, 32, 32, {"trl": {4: False, 8: True, 32: True}, "tunix": {8: False, 16: True}}
+    ),
+    "long": Shape(32, 128, 8, {"trl": {4: False, 8: True}, "tunix": {8: True}}),
 }
 
 
@@ -83,31 +88,47 @@ def measure(
     return result
 
 
+def compare(shape: Shape, pythons: dict[str, Path], steps: int, *, brief: bool) -> dict[str, float]:
+    micro_batch = f"--micro-batch={shape.micro_batch}"
+    ours = measure(sys.executable, "jaxrl", shape, steps, micro_batch, "--remat")
+    quick = measure(sys.executable, "jaxrl", shape, steps, micro_batch, tuned=True)
+    ratios = {}
+    if not brief:
+        floor = measure(sys.executable, "matmuls", shape, steps, micro_batch)
+        ratios["time_over_floor"] = ours.seconds / floor.seconds
+        ratios["tuned_time_over_floor"] = quick.seconds / floor.seconds
+    for peer, python in pythons.items():
+        theirs = [
+            measure(python, peer, shape, steps, f"--micro-batch={size}", tuned=tuned)
+            for size, tuned in list(shape.settings[peer].items())[-1 if brief else 0 :]
+        ]
+        fastest = min(own.seconds for own in theirs)
+        ratios[f"{peer}_speed"] = fastest / ours.seconds
+        ratios[f"tuned_{peer}_speed"] = fastest / quick.seconds
+        if not brief:
+            ratios[f"{peer}_memory"] = ours.gib / min(own.gib for own in theirs)
+    return ratios
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--steps", type=int, default=2, help="timed steps, after one to warm up")
     parser.add_argument("--tunix", metavar="PYTHON", help="add Tunix, which needs Python 3.12")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
+    parser.add_argument(
+        "--rounds", type=int, help="take turns with the peers' fastest settings, and give medians"
+    )
     args = parser.parse_args()
     pythons, ratios = {"trl": peers.python_with("trl", *TRL)}, {}
     if args.tunix:
         pythons["tunix"] = peers.python_with("tunix", *TUNIX, base=args.tunix)
     for name in args.shapes:
-        shape, suffix = SHAPES[name], "" if name == "main" else f"_{name}"
-        ours = measure(sys.executable, "jaxrl", shape, args.steps, "--micro-batch=32", "--remat")
-        quick = measure(sys.executable, "jaxrl", shape, args.steps, "--micro-batch=32", tuned=True)
-        floor = measure(sys.executable, "matmuls", shape, args.steps, "--micro-batch=32")
-        ratios[f"time_over_floor{suffix}"] = ours.seconds / floor.seconds
-        ratios[f"time_over_floor{suffix}_tuned"] = quick.seconds / floor.seconds
-        for peer, python in pythons.items():
-            theirs = [
-                measure(python, peer, shape, args.steps, f"--micro-batch={size}", tuned=tuned)
-                for size, tuned in shape.settings[peer].items()
-            ]
-            fastest = min(own.seconds for own in theirs)
-            ratios[f"{peer}_speed{suffix}"] = fastest / ours.seconds
-            ratios[f"{peer}_speed{suffix}_tuned"] = fastest / quick.seconds
-            ratios[f"{peer}_memory{suffix}"] = ours.gib / min(own.gib for own in theirs)
+        suffix = "" if name == "main" else f"_{name}"
+        rounds = [
+            compare(SHAPES[name], pythons, args.steps, brief=bool(args.rounds))
+            for _ in range(args.rounds or 1)
+        ]
+        ratios |= {key + suffix: statistics.median(r[key] for r in rounds) for key in rounds[0]}
     print(json.dumps({name: round(ratio, 3) for name, ratio in ratios.items()}))
 
 
