@@ -4,7 +4,7 @@
 
 Each peer is installed in an environment of its own, and tried with several settings. We are
 compared with the fastest of them for speed, and with the leanest of them for memory, both in one
-lean setting of ours. Ratios that begin with `tuned` are for a setting that spends memory as they do.
+lean setting of ours. The `tuned` ratios are for a setting that spends memory as they do.
 Run it on an idle machine. On 2 cores it takes 45 minutes, over which a shared machine's speed
 drifts. `--rounds` is steadier.
 """
