@@ -4,6 +4,8 @@ import difflib
 import errno
 import importlib
 import re
+import shlex
+import sys
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -38,7 +40,8 @@ def from_cause(error: BaseException, message: str) -> UserError:
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence naming the nearest of `known`, or all of them if none is near."""
     known = sorted(known)
-    if nearest := difflib.get_close_matches(name, known, n=1):
+    within = [one for one in known if one.endswith(f"/{name}")]  # as `grpo` for `language/grpo`
+    if nearest := within or difflib.get_close_matches(name, known, n=1):
         return f"Did you mean {nearest[0]!r}?"
     if not known:
         return "There are none."
@@ -50,7 +53,6 @@ def import_extra(module: str, *, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise UserError(
-            f"This needs the {extra!r} extra ({error}). "
-            f'In your clone of jaxrl, run: pip install -e ".[{extra}]"'
-        ) from error
+        # This Python has jaxrl, so pip fetches only the extra, with or without a clone.
+        command = shlex.join([sys.executable, "-m", "pip", "install", f"jaxrl[{extra}]"])
+        raise UserError(f"This needs the {extra!r} extra ({error}). Run: {command}") from error

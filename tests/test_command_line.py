@@ -93,6 +93,25 @@ def test_a_run_does_not_resume_on_other_data(tmp_path):
         jaxrl.train(toys.config(task=str(data), steps=2), tmp_path / "run")
 
 
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("train grpo", "Did you mean 'language/grpo'?"),
+        ("train language/grpo --group-size 3", "write --config.group_size=VALUE"),
+        ("train language/grpo config.steps=3", "write --config.steps=VALUE"),
+        ("list --all", "does not take --all. See `jaxrl list --help`"),
+        ("eval sweep", "sweep/arm/seed_0."),
+    ],
+)
+def test_a_usual_slip_is_told_the_way(cli, tmp_path, monkeypatch, words, advice):
+    monkeypatch.chdir(tmp_path)
+    (run := tmp_path / "sweep/arm/seed_0").mkdir(parents=True)
+    (run / "manifest.json").touch()
+    status, _, errors = cli(*words.split())
+    assert status == 2
+    assert advice in errors
+
+
 def test_listing_configs_imports_no_jax():
     script = (
         "import sys; from jaxrl.cli.main import main; main(['list']); print('jax' in sys.modules)"

@@ -28,11 +28,8 @@ PAGES = pytest.mark.parametrize("page", [page for page in PAGES if commands(page
 
 
 def parsed(line):
-    words = shlex.split(line, comments=True)[1:]
-    rest, overrides = main._split(words)
-    args = main._parser().parse_args(rest)
-    args.overrides = overrides
-    return words, args
+    words = shlex.split(line.partition(" # ")[0])[1:]
+    return words, main._parse(*main._split(words))
 
 
 @PAGES

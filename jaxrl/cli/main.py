@@ -31,9 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.propagate = False
     try:
         rest, overrides = _split(sys.argv[1:] if argv is None else argv)
-        args = _parser().parse_args(rest, argparse.Namespace(overrides=overrides))
-        if overrides and args.command.__name__.lstrip("_") in _WITHOUT_OVERRIDES:
-            raise UserError(f"This command takes no {_FLAG} flags.")
+        args = _parse(rest, overrides)
         return args.command(args) or 0
     except BrokenPipeError:  # as in `jaxrl show CONFIG | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -66,6 +64,20 @@ def _split(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
             raise UserError(f"{word} needs a value, as in {word}=VALUE.")
         overrides[name] = value if equals else waiting.pop(0)
     return rest, overrides
+
+
+def _parse(words: Sequence[str], overrides: dict[str, str]) -> argparse.Namespace:
+    args, unknown = _parser().parse_known_args(words, argparse.Namespace(overrides=overrides))
+    name = args.command.__name__.lstrip("_")
+    if overrides and name in _WITHOUT_OVERRIDES:
+        raise UserError(f"This command takes no {_FLAG} flags.")
+    if not unknown:
+        return args
+    key, hint = unknown[0].lstrip("-").partition("=")[0], f"See `jaxrl {name} --help`."
+    if name not in _WITHOUT_OVERRIDES and (unknown[0].startswith("--") or "=" in unknown[0]):
+        key = key.removeprefix("config.").replace("-", "_")
+        hint = f"If it is a config key, write {_FLAG}{key}=VALUE. {hint}"
+    raise UserError(f"`jaxrl {name}` does not take {unknown[0]}. {hint}")
 
 
 def _parser() -> argparse.ArgumentParser:

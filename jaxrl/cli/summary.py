@@ -81,9 +81,11 @@ def _next(run: "Run", args: argparse.Namespace) -> Iterator[str]:
     one = _short(next(iter(run.seeds.values())).path)
     is_control = "env" in run.config
     beside = folder if isinstance(run.path, Path) else run.path.name
-    more = f"--video={beside}.gif" if is_control else "--config.eval_samples=8"
+    more = [f"--video={beside}.gif" if is_control else "--config.eval_samples=8"]
+    if is_control and ".py:" in str(run.config["env"]):  # the user's own may have no `render`
+        more = []
     if not run.config["experiment"].endswith("RewardModelling"):  # which samples nothing
-        yield shlex.join([command, "eval", one, more])
+        yield shlex.join([command, "eval", one, *more])
     yield shlex.join([command, "export", one, f"{beside}-model"])
     other = {"seed": max(run.seeds) + 1} | ({"seeds": 4} if is_control else {})
     flags = [f"--config.{name}={value}" for name, value in (args.overrides | other).items()]

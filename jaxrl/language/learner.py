@@ -145,7 +145,10 @@ class Learner:
         for objective in self.objectives:
             own = objective.at(step)(batch)
             if not isinstance(own, dict) or not all(isinstance(t, Term) for t in own.values()):
-                raise UserError(f"The objective {objective.name} must return a dict of `Term`s.")
+                raise UserError(
+                    f"The objective {objective.name} must return a dict of `Term`s, such as "
+                    '{"mine": jaxrl.ops.Term(loss_of_each_token, batch.mask)}.'
+                )
             if taken := set(own) & {*terms, "loss", "grad_norm", "padding"}:
                 raise UserError(f"{objective.name} names a term {min(taken)!r}, which is taken.")
             terms |= own

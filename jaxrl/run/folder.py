@@ -50,7 +50,10 @@ def seed_folders(folder: Path) -> dict[int, Path]:
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     if not (folder / MANIFEST).exists():
-        raise UserError(f"{folder} is not a run folder: it has no {MANIFEST}.")
+        within = folder.glob(f"*/seed_*/{MANIFEST}") if isinstance(folder, Path) else ()
+        inner = min(within, default=None)
+        hint = f" For a sweep, name one of its runs, such as {inner.parent}." if inner else ""
+        raise UserError(f"{folder} is not a run folder: it has no {MANIFEST}.{hint}")
     manifest = read_json(folder / MANIFEST)
     if not isinstance(manifest, dict) or "format_version" not in manifest:
         raise UserError(f"{folder} is not a run folder: its {MANIFEST} is not jaxrl's.")
