@@ -180,6 +180,6 @@ def _forward(
         variables,
         jax.lax.collapse(lanes.tokens, 1),
         jax.lax.collapse(lanes.prompt_length[..., None] + position, 1),
-        caches.continuing(table, lanes.place, visible, kept, *slot),
+        caches.continuing(table, lanes.place, visible, kept, budget, *slot),
         cache,
     )

@@ -38,6 +38,7 @@ def continuing(
     place: jax.Array,
     visible: jax.Array,
     position: jax.Array,
+    budget: int,
     slot: jax.Array | None = None,
 ) -> Attend:
     """Each row is `[lane, query]` flattened: the next tokens of some of its slots.
@@ -47,10 +48,14 @@ def continuing(
       place: `[row, lane]`, of each lane's prompt in it.
       visible: `[row, lane, token]`, that prompt's real tokens.
       position: `[row, lane, query]`, among the slot's own tokens. Any past the end are dropped.
+      budget: the tokens that a slot has room for.
       slot: `[row, lane]`. By default the lanes are the slots.
     """
     rows, lanes, _ = position.shape
     target = jnp.broadcast_to(jnp.arange(lanes) if slot is None else slot, (rows, lanes))
+    size = min(budget, _CPU_BLOCK if for_cpu() else _ACCELERATOR_BLOCK)
+    # Devices must agree on it, so it is found once and not in every layer.
+    longest = jnp.max(position, where=position < budget, initial=0)
 
     def attend(cache: KeyValues, layer: jax.Array, q: jax.Array, k: jax.Array, v: jax.Array) -> Any:
         def write(old: jax.Array, new: jax.Array, slot: jax.Array, at: jax.Array) -> jax.Array:
@@ -66,8 +71,6 @@ def continuing(
             prompt = jax.tree.map(lambda stack: stack[:, layer, :, 0], table)
         else:
             prompt = jax.tree.map(lambda stack: _pick(stack, layer, place), table)
-        budget = cache.keys.shape[-2]
-        size = min(budget, _CPU_BLOCK if for_cpu() else _ACCELERATOR_BLOCK)
 
         def block(index: Any) -> tuple[KeyValues, jax.Array]:
             start = jnp.minimum(index * size, budget - size)  # the last overlaps the one before
@@ -79,7 +82,6 @@ def continuing(
         if size == budget:
             mixed = over_segments(q, [first, block(0)])
         else:
-            longest = jnp.max(position, where=position < budget, initial=0)
             mixed = over_blocks(q, first, block, longest // size + 1)
         return mixed.reshape(shape), cache
 

@@ -1,6 +1,7 @@
 """On 8 simulated devices."""
 
 import dataclasses
+import re
 
 import chex
 import jax
@@ -95,6 +96,17 @@ def test_a_whole_step_samples_and_learns_as_on_one_device(changes, prompts=2):
 @pytest.mark.parametrize("prompts", [2, 8])
 def test_every_mesh_of_eight_takes_the_same_step(shape, prompts):
     test_a_whole_step_samples_and_learns_as_on_one_device({"mesh": shape._asdict()}, prompts)
+
+
+@pytest.mark.parametrize("sample_batch", [2, 64])
+def test_no_block_of_the_cache_leaves_its_device(sample_batch):
+    made = experiment(mesh=MIXED, prompts=8, max_new_tokens=70, sample_batch=sample_batch)
+    dim = made.programs()["sample"].memory["cache"][1].keys.shape[-1]
+    for one in (made.programs()[name] for name in ("sample", "read")):
+        text = one.fn.lower(*one.arguments).compile().as_text()
+        moved = re.findall(r"= \(?\w+\[([\d,]+)\].* (?:all-gather|all-to-all|all-reduce)\(", text)
+        assert moved
+        assert not [shape for shape in moved if re.search(rf"\d,\d+,(32|70),(1,)?{dim}$", shape)]
 
 
 def test_a_checkpoint_moves_between_meshes(tmp_path):

@@ -69,7 +69,7 @@ def test_decoding_reads_no_block_beyond_the_longest_sequence():
 
     def at(position):
         place, visible = np.zeros((1, 1), int), np.ones((1, 1, 2), bool)
-        attend = caches.continuing(table, place, visible, np.full((1, 1, 1), position))
+        attend = caches.continuing(table, place, visible, np.full((1, 1, 1), position), 96)
         return attend(own, 0, q, new, new)[0]
 
     np.testing.assert_allclose(at(31), 1, rtol=1e-6)
