@@ -34,7 +34,7 @@ def test_without_the_compiler_plan_says_how_to_install_it(cli, monkeypatch):
         pytest.skip("libtpu is installed")
     monkeypatch.setattr(os, "environ", dict(os.environ))
     status, _, error = cli("plan", "language/pod_8b", "--on", "v6e-256")
-    assert status == 2 and '".[tpu]"' in error
+    assert status == 2 and "jaxrl[tpu]" in error
 
 
 @pytest.mark.parametrize(
