@@ -51,10 +51,11 @@ class Sampler:
 
     def for_decoding(self, weights: Weights) -> Weights:
         """On a CPU, a quicker copy. It takes the room that a gradient will, so not with LoRA."""
-        if not self.decoder.streams or "lora" in weights:
+        if not self.decoder.streams or self.policy.lora or "lora" in weights:
             return weights
         params = weights["params"]
-        return weights | {"params": params | {"layers": apart(params["layers"])}}
+        with memory.explained(self.to_fit):
+            return weights | {"params": params | {"layers": apart(params["layers"])}}
 
     def shape(self, groups: int, size: int) -> Shape:
         """If every sequence can have a slot, each row has one prompt, which is quickest to read."""

@@ -11,6 +11,7 @@ from jaxrl.language.decoding import Decoder, Settings
 from jaxrl.language.sampler import Sampler
 from jaxrl.language.slots import Slots
 from jaxrl.models import caches
+from jaxrl.models.adapters import LoRA
 from jaxrl.models.attention import KeyValues
 from jaxrl.run.parts import Part
 from jaxrl.tasks import Problem
@@ -89,6 +90,14 @@ def test_a_wide_networks_quicker_copy_agrees_with_the_learner():
         slots.release(ended)
     scored = policy.score(weights, batch, 1.0)
     np.testing.assert_allclose(batch.sampler_logprob, scored.logprob, atol=1e-4)
+
+
+def test_a_run_with_adapters_never_copies_its_weights_even_for_the_reference():
+    network = dataclasses.replace(toys.model().network, width=256)
+    decoder = Decoder(toys.policy(network=network, lora=LoRA(2, 2.0, None)))
+    reference = {"params": toys.sharp_params(network)}
+    assert decoder.streams
+    assert Sampler(decoder, 6, 64).for_decoding(reference) is reference
 
 
 @pytest.mark.parametrize("temperature", [0.0, 1.0])
