@@ -298,7 +298,7 @@ def test_a_users_environment_is_checked_and_a_missing_extra_is_named(cli, tmp_pa
     )
     for env, message in (
         (f"{tmp_path}/my.py:env", "my.py, line 3"),
-        ("Asterix-MinAtar", ".[gymnax]"),
+        ("Asterix-MinAtar", "jaxrl[gymnax]"),
     ):
         status, _, err = cli(
             "train", "control/ppo", f"--config.env={env}", "--workdir", tmp_path / "run"
