@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 from ml_collections import ConfigDict
 
+from jaxrl.errors import UserError
 from jaxrl.run import failures, files, hosts, logs, memory, meshes, saved_config, stages, store
 from jaxrl.run import folder as layout
 from jaxrl.run.cache import keep_compiled_programs
@@ -25,6 +26,11 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str]) -> Run:
     On Ctrl-C or SIGTERM it finishes the step, saves, and raises `KeyboardInterrupt`. On several
     hosts each calls it, and an exception in only some of them ends all their processes.
     """
+    if jax.config.values["jax_enable_x64"]:
+        raise UserError(
+            "jaxrl trains in 32 bits or fewer, and JAX's 64-bit mode is on. "
+            "Unset JAX_ENABLE_X64, or leave jax_enable_x64 off."
+        )
     hosts.join()
     with failures.watched():
         folder, checked = files.locate(workdir), check(config)

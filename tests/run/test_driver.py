@@ -170,6 +170,12 @@ def test_a_folder_that_is_in_use_or_holds_other_files_is_refused(tmp_path):
     assert (tmp_path / "config.json").read_text() == "mine"
 
 
+def test_64_bit_mode_is_refused_before_a_folder_is_made(tmp_path):
+    with jax.enable_x64(), pytest.raises(UserError, match="JAX_ENABLE_X64"):
+        train(tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
 def test_a_newer_format_is_refused(tmp_path):
     files.write_json(tmp_path / "manifest.json", {"format_version": folder.FORMAT_VERSION + 1})
     with pytest.raises(UserError, match="Upgrade jaxrl"):
