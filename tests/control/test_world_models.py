@@ -103,16 +103,24 @@ class Slide(world_models.WorldModel):
         return Step(reached, reached, -abs(reached[0] - 1), False)
 
 
+class Lottery(Slide):
+    """Its rewards are mostly luck, which no action changes."""
+
+    def step(self, key, state, action, params):
+        moved = super().step(key, state, action, params)
+        return moved._replace(reward=moved.reward + 10 * jax.random.normal(key))
+
+
 @pytest.mark.parametrize(
-    ("search", "actions"),
+    ("search", "actions", "model"),
     [
-        (searches.cem, Discrete(3)),
-        (functools.partial(searches.mppi, temperature=0.2), PLANE.action),
+        (searches.cem, Discrete(3), Slide),
+        (functools.partial(searches.mppi, temperature=0.2), PLANE.action, Lottery),
     ],
 )
-def test_a_planner_brakes_in_time_in_a_known_model(search, actions):
+def test_a_planner_brakes_in_time_in_a_known_model(search, actions, model):
     spaces = Spaces(PLANE.observation, actions)
-    agent = agents.planner(spaces, model=Slide, search=search, horizon=8, candidates=200)
+    agent = agents.planner(spaces, model=model, search=search, horizon=8, candidates=200)
     env, start = Slide(spaces).environment((), jnp.zeros((1, 2))), (jnp.zeros((1, 2)),) * 2
 
     def act(memory, seen, key):

@@ -41,21 +41,23 @@ def planner(
     def chosen(plans: jax.Array) -> jax.Array:
         return plans.argmax(axis=-1) if discrete else spaces.action.vector(plans)
 
-    def returns(params: Any, start: Any, plans: jax.Array, key: jax.Array) -> jax.Array:
+    def outcome(params: Any, start: Any, key: jax.Array, plan: jax.Array) -> jax.Array:
         def follow(time: jax.Array, observation: jax.Array, key: jax.Array) -> Any:
-            return time + 1, plans[jnp.arange(candidates), time]
+            return time + 1, plan[time]
 
-        env = world.environment(params, start[1][None])
-        copies = jax.tree.map(lambda x: jnp.broadcast_to(x, (candidates, *x.shape)), start)
-        steps = imagine(env, copies, follow, key, horizon, lambda n: jnp.zeros(n, int)).steps
-        total = steps.reward.sum(axis=0, where=jnp.cumsum(steps.first, axis=0) == 1)
+        copy = jax.tree.map(lambda x: x[None], start)
+        env = world.environment(params, copy[1])
+        steps = imagine(env, copy, follow, key, horizon, lambda n: jnp.zeros(n, int)).steps
+        total = steps.reward.sum(where=jnp.cumsum(steps.first, axis=0) == 1)
         return jnp.where(jnp.isfinite(total), total, -1e30)
 
     def improve(params: Any, start: Any, plan: jax.Array, key: jax.Array) -> jax.Array:
         def narrow(normal: Any, keys: jax.Array) -> Any:
             drawn = normal[0] + normal[1] * jax.random.normal(keys[0], (candidates, *shape))
             plans = chosen(drawn)
-            weight = search(returns(params, start, plans, keys[1]))[:, None, None]
+            # All meet the same luck in the model, or the search would favour lucky plans.
+            returns = jax.vmap(lambda one: outcome(params, start, keys[1], one))(plans)
+            weight = search(returns)[:, None, None]
             mean = (weight * (drawn := drawn if discrete else plans)).sum(axis=0)
             return (mean, jnp.sqrt((weight * (drawn - mean) ** 2).sum(axis=0))), None
 
