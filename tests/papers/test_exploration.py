@@ -161,8 +161,8 @@ def test_drqn_recalls_only_with_a_memory(remembers):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["dqn", "sac"])
 def test_rnd_serves_agents_that_replay(name):
-    env = part(toy_envs.treadmill, terminates=True, continuous=name == "sac")
-    config = toy_envs.config(name, env)
+    """The observations must vary: a constant is standardised to 0, where all networks agree."""
+    config = toy_envs.config(name, part(toy_envs.counter, continuous=name == "sac"))
     config.agent = part(rnd.curious, agent=config.agent)
     assert toy_envs.trained(config, 300)[2]["train/bonus"] > 0
 
